@@ -1,0 +1,5 @@
+//! The `cancel` command.
+
+fn main() -> std::process::ExitCode {
+    gridmill::cancel_main()
+}

@@ -1,0 +1,5 @@
+//! The `gm-nodes` command.
+
+fn main() -> std::process::ExitCode {
+    gridmill::gm_nodes_main()
+}

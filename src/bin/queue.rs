@@ -1,0 +1,5 @@
+//! The `queue` command.
+
+fn main() -> std::process::ExitCode {
+    gridmill::queue_main()
+}

@@ -1,0 +1,5 @@
+//! The `show` command.
+
+fn main() -> std::process::ExitCode {
+    gridmill::show_main()
+}

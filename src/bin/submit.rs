@@ -1,0 +1,5 @@
+//! The `submit` command.
+
+fn main() -> std::process::ExitCode {
+    gridmill::submit_main()
+}

@@ -1,0 +1,109 @@
+//! `gm-ctl`, and the way that every acting command reports.
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+use super::Place;
+use super::filters::Filters;
+use super::output::Console;
+use crate::job::counted;
+use crate::site::{Action, Selection, Site};
+
+/// Hold, release, suspend, continue, rerun, reprioritise or clean jobs
+///
+/// With several ids, one that cannot be acted on is reported and the rest proceed. Ranges,
+/// filters and --all pass over such jobs in silence.
+#[derive(Parser)]
+#[command(name = "gm-ctl", version, after_long_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    place: Place,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  gm-ctl hold 7
+  gm-ctl priority 10 7 8
+  gm-ctl rerun --state failed
+  gm-ctl clean --all";
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Keep waiting jobs from starting
+    Hold(Targets),
+    /// Let held jobs start
+    Release(Targets),
+    /// Stop running jobs where they are; they lend their cores and keep their memory and GPUs
+    Suspend(Targets),
+    /// Let suspended jobs go on, as soon as their cores are free
+    Continue(Targets),
+    /// Run ended jobs again; of an array with tasks that did not finish, only those
+    Rerun(Targets),
+    /// Set the priority of unfinished jobs; higher starts first
+    Priority {
+        /// The new priority
+        #[arg(allow_negative_numbers = true, value_name = "PRIORITY")]
+        priority: i32,
+        #[command(flatten)]
+        targets: Targets,
+    },
+    /// Remove ended jobs and their work directories; their usage records stay
+    Clean(Targets),
+}
+
+#[derive(Args)]
+pub struct Targets {
+    /// All your jobs that it applies to
+    #[arg(short, long, conflicts_with = "ids")]
+    all: bool,
+    /// Print an object for each job that was acted on
+    #[arg(long)]
+    json: bool,
+    /// Say how many jobs were acted on
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
+    let (action, targets) = match arguments.verb {
+        Verb::Hold(targets) => (Action::Hold, targets),
+        Verb::Release(targets) => (Action::Release, targets),
+        Verb::Suspend(targets) => (Action::Suspend, targets),
+        Verb::Continue(targets) => (Action::Continue, targets),
+        Verb::Rerun(targets) => (Action::Rerun, targets),
+        Verb::Priority { priority, targets } => (Action::Priority(priority), targets),
+        Verb::Clean(targets) => (Action::Clean, targets),
+    };
+    act(&arguments.place, action, targets, console)
+}
+
+pub fn act(place: &Place, action: Action, targets: Targets, console: &mut Console) -> Result<()> {
+    let Some(selection) = targets.filters.required_selection(targets.all, console)? else {
+        return Ok(());
+    };
+    let jobs = request(&mut *place.open()?, action, selection, console)?;
+    for job in jobs.iter().filter(|_| targets.json) {
+        console.json(&serde_json::json!({ "id": job.to_string(), "job": job }))?;
+    }
+    if targets.verbose {
+        console.say(format_args!("recorded for {}", counted(jobs.len(), "job")));
+    }
+    Ok(())
+}
+
+/// Gives the jobs that were acted on.
+pub fn request(
+    site: &mut dyn Site,
+    action: Action,
+    selection: Selection,
+    console: &mut Console,
+) -> Result<Vec<u64>> {
+    let acted = site.act(action, selection)?;
+    acted.notes.iter().for_each(|note| console.say(note));
+    acted.errors.iter().for_each(|error| console.complain(error));
+    Ok(acted.jobs)
+}

@@ -1,0 +1,215 @@
+//! `gm-wait`, and the waiting that `submit --wait` shares with it.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::Parser;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::Place;
+use super::filters::Filters;
+use super::output::Console;
+use crate::job::{Counts, JobId, State, counted, units};
+use crate::site::{Caller, Query, Selection, Site};
+use crate::wire::manager::Progress;
+
+/// After this many, jobs that did not finish are only counted.
+const FAILURES_NAMED: usize = 10;
+
+/// Wait for jobs to end
+///
+/// Exits with 0 only if every job that it waited for finished. With --all or filters alone it
+/// waits for your unfinished jobs, including those submitted meanwhile; jobs that had ended before
+/// do not count. On a terminal it shows a progress bar. Interrupting it leaves the jobs alone.
+#[derive(Parser)]
+#[command(name = "gm-wait", version, after_long_help = EXAMPLES)]
+pub struct Arguments {
+    /// Wait for all your unfinished jobs
+    #[arg(short, long, conflicts_with = "ids")]
+    all: bool,
+    /// Give up and exit with 1 after this long: minutes, or 90s, 2h
+    #[arg(long, value_name = "TIME", value_parser = units::parse_seconds)]
+    timeout: Option<u64>,
+    /// Print an object for each job once all have ended
+    #[arg(long)]
+    json: bool,
+    /// Show no progress bar, and name no job that did not finish
+    #[arg(short, long)]
+    quiet: bool,
+    /// Name every job as it ends
+    #[arg(short, long, conflicts_with = "quiet")]
+    verbose: bool,
+    #[command(flatten)]
+    place: Place,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  gm-wait 7 8 && echo both finished
+  gm-wait --all --timeout 2h";
+
+pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
+    let Some(mut selection) = arguments.filters.required_selection(arguments.all, console)? else {
+        return Ok(());
+    };
+    let open_ended = selection.ids.is_empty();
+    if open_ended && selection.owners.is_empty() {
+        selection.owners.push(Caller::this_process().identity);
+    }
+    let site = &mut *arguments.place.open()?;
+    let timeout = arguments.timeout.filter(|seconds| *seconds > 0);
+    let mut waiter =
+        Waiter::new(!arguments.quiet, timeout.map(|it| Instant::now() + Duration::from_secs(it)));
+    waiter.named = if arguments.quiet { 0 } else { FAILURES_NAMED };
+    waiter.verbose = arguments.verbose;
+    loop {
+        let mut ids = Vec::new();
+        let query = Query { selection: selection.clone(), ..Query::default() };
+        let complaints = site.for_each_row(query, |row| {
+            let is_new = !waiter.jobs.contains_key(&row.id) || !row.state.has_ended();
+            ids.extend(is_new.then_some(row.id));
+            Ok(())
+        })?;
+        complaints.iter().for_each(|complaint| console.complain(complaint));
+        if ids.is_empty() || !waiter.wait(site, ids, console)? || !open_ended {
+            break;
+        }
+    }
+    if waiter.conclude(console) != 0 {
+        console.status = 1;
+    }
+    if arguments.json && !waiter.jobs.is_empty() {
+        let query = Query {
+            selection: Selection::of(waiter.jobs.into_keys()),
+            reasons: true,
+            ..Query::default()
+        };
+        site.for_each_row(query, |row| Ok(console.json(&row)?))?;
+    }
+    Ok(())
+}
+
+pub struct Waiter {
+    /// The tasks of each as last heard, and its exit status once it has ended.
+    jobs: BTreeMap<JobId, (Counts, Option<u8>)>,
+    bar: Option<ProgressBar>,
+    /// Of all tasks: how many there are, have ended, and did not finish.
+    totals: [u64; 3],
+    deadline: Option<Instant>,
+    failures: usize,
+    named: usize,
+    verbose: bool,
+}
+
+fn totals(counts: &Counts) -> [u64; 3] {
+    let ended = counts.total() - counts.unfinished();
+    [counts.total().max(1), ended, ended - counts.of(State::Finished)].map(u64::from)
+}
+
+impl Waiter {
+    pub fn new(with_bar: bool, deadline: Option<Instant>) -> Waiter {
+        let bar = (with_bar && io::stderr().is_terminal()).then(|| {
+            let style = ProgressStyle::with_template(
+                "{wide_bar} {human_pos}/{human_len} ended{msg}, {elapsed}",
+            );
+            ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        });
+        Waiter {
+            jobs: BTreeMap::new(),
+            bar,
+            totals: [0; 3],
+            deadline,
+            failures: 0,
+            named: FAILURES_NAMED,
+            verbose: false,
+        }
+    }
+
+    fn set(&mut self, id: JobId, counts: Counts, status: Option<u8>) {
+        let old = self.jobs.insert(id, (counts, status)).map_or([0; 3], |(old, _)| totals(&old));
+        for ((total, new), old) in self.totals.iter_mut().zip(totals(&counts)).zip(old) {
+            *total = *total + new - old;
+        }
+    }
+
+    fn say(&self, message: String, console: &mut Console) {
+        match &self.bar {
+            Some(bar) => bar.suspend(|| console.say(message)),
+            None => console.say(message),
+        }
+    }
+
+    /// False if time ran out.
+    pub fn wait(
+        &mut self,
+        site: &mut dyn Site,
+        ids: Vec<JobId>,
+        console: &mut Console,
+    ) -> Result<bool> {
+        let mut pending = ids.len();
+        ids.iter().for_each(|id| self.set(*id, Counts::default(), None));
+        site.watch(ids)?;
+        while pending > 0 {
+            let left =
+                self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let patience = Duration::from_secs(if self.bar.is_some() { 1 } else { 60 });
+            for news in
+                site.progress(left.map_or(patience, |left| left.min(patience)).as_millis() as u64)?
+            {
+                pending -= usize::from(self.hear(news, console));
+            }
+            if let Some(bar) = &self.bar {
+                let [all, ended, bad] = self.totals;
+                bar.set_message(if bad > 0 { format!(", {bad} badly") } else { String::new() });
+                bar.set_length(all);
+                bar.set_position(ended);
+            }
+            if pending > 0 && left == Some(Duration::ZERO) {
+                self.say(format!("timed out with {} unfinished", counted(pending, "job")), console);
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// True if the job has ended.
+    fn hear(&mut self, news: Result<Progress, (JobId, String)>, console: &mut Console) -> bool {
+        let (id, counts, status, message) = match news {
+            Ok(progress) if !progress.has_ended() => {
+                self.set(progress.id, progress.counts, None);
+                return false;
+            }
+            Ok(Progress { id, counts, status, failure }) => {
+                let why = failure.map(|why| format!(": {why}")).unwrap_or_default();
+                (id, counts, status, format!("job {id} {}{why}", counts.overall()))
+            }
+            Err((id, complaint)) => (id, Counts::default(), 1, complaint),
+        };
+        self.set(id, counts, Some(status));
+        self.failures += usize::from(status != 0);
+        if self.verbose || (status != 0 && self.failures <= self.named) {
+            self.say(message, console);
+        }
+        true
+    }
+
+    /// The exit status of the first job that did not finish, or 0.
+    pub fn conclude(&mut self, console: &mut Console) -> u8 {
+        self.bar.take().inspect(ProgressBar::finish_and_clear);
+        if self.named > 0 && self.failures > self.named && !self.verbose {
+            console.say(format_args!(
+                "{} did not finish in all; see `queue --all`",
+                counted(self.failures, "job")
+            ));
+        }
+        self.jobs
+            .values()
+            .map(|(_, status)| status.unwrap_or(1))
+            .find(|status| *status != 0)
+            .unwrap_or(0)
+    }
+}

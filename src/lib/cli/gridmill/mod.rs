@@ -1,0 +1,152 @@
+//! `gridmill`: running the manager, and looking after the control directory.
+
+mod boot;
+mod service;
+mod status;
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use super::Place;
+use super::output::Console;
+use crate::control::Control;
+use crate::job::{counted, printable};
+use crate::manager::Tenure;
+use crate::site::presence;
+use crate::wire::manager::Ask;
+
+/// Start, stop and look after the manager
+///
+/// The manager schedules the jobs of one control directory. Any command starts it when there is
+/// work, unless it was stopped on purpose, and one started that way leaves ten minutes after the
+/// last job ends. Jobs do not depend on it: it can be stopped, killed or upgraded while they run.
+#[derive(Parser)]
+#[command(name = "gridmill", version, after_long_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    place: Place,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  gridmill status
+  gridmill start --at-boot
+  gridmill stop && gridmill start";
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Start the manager in the background, to stay until it is stopped
+    Start {
+        /// Also start it at every boot and keep it through logout, with a systemd user unit or,
+        /// failing that, a crontab line
+        #[arg(long)]
+        at_boot: bool,
+    },
+    /// Run the manager in the foreground; TERM or Ctrl-C ends it, and HUP reloads
+    Run {
+        #[arg(long, hide = true)]
+        on_demand: bool,
+        #[arg(long, hide = true)]
+        detached: bool,
+    },
+    /// Stop the manager until `gridmill start`; running jobs go on, and waiting ones wait
+    Stop {
+        /// Cancel the running jobs too, and wait until they have ended
+        #[arg(long)]
+        kill: bool,
+        /// Undo `start --at-boot`
+        #[arg(long)]
+        not_at_boot: bool,
+    },
+    /// Say whether the manager runs, what it has to do, and where its log is
+    Status {
+        /// Print one object; "pid" is null if no manager runs
+        #[arg(long)]
+        json: bool,
+    },
+    /// Start no more jobs; running ones go on, and new ones are accepted
+    Pause,
+    /// Undo `pause`
+    Resume,
+    /// Have the manager take a changed gridmill.toml; if it is wrong, the old one stays in force
+    Reload,
+    /// Print the settings of gridmill.toml, with defaults and detected values filled in
+    Config {
+        /// Print one object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Find and repair damage in the control directory, and rebuild the index; exits with 1 if
+    /// damage remains
+    Check {
+        /// Report, but repair nothing
+        #[arg(short = 'n', long)]
+        dry_run: bool,
+        /// Print an object for each finding
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make this host the home of a control directory on a shared file system; stop the manager
+    /// and the jobs on the old home first
+    Adopt,
+}
+
+pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
+    let open = || Control::open(&arguments.place.path()?);
+    match arguments.verb {
+        Verb::Start { at_boot } => service::start(open()?, at_boot, console),
+        Verb::Run { on_demand, detached } => {
+            let tenure = match (on_demand, detached) {
+                (true, _) => Tenure::OnDemand,
+                (_, true) => Tenure::Detached,
+                _ => Tenure::Foreground,
+            };
+            service::run(&arguments.place.path()?, tenure)
+        }
+        Verb::Stop { kill, not_at_boot } => service::stop(open()?, kill, not_at_boot, console),
+        Verb::Status { json } => status::status(&open()?, json, console),
+        Verb::Pause => arguments.place.open()?.pause(true),
+        Verb::Resume => arguments.place.open()?.pause(false),
+        Verb::Reload => service::reload(&open()?, console),
+        Verb::Config { json } => status::config(&open()?, json, console),
+        Verb::Check { dry_run, json } => check(&arguments.place, !dry_run, json, console),
+        Verb::Adopt => open()?.adopt(),
+    }
+}
+
+fn check(place: &Place, repair: bool, json: bool, console: &mut Console) -> Result<()> {
+    let (control, format) = Control::open_to_check(&place.path()?, repair)?;
+    if let Err(error) = control.config_text().and_then(|text| control.parse_config(&text)) {
+        console.complain(format_args!("{error:#}"));
+    }
+    let mut report = control.check(repair)?;
+    report.findings.splice(..0, format);
+    for finding in &report.findings {
+        if json {
+            console.json(finding)?;
+        } else {
+            let job = finding.job.map(|job| format!("job {job}: ")).unwrap_or_default();
+            let verdict = if finding.repaired { "repaired" } else { "not repaired" };
+            writeln!(
+                console,
+                "{job}{} ({verdict}: {})",
+                printable(&finding.problem),
+                finding.remedy
+            )?;
+        }
+    }
+    let repaired = report.findings.iter().filter(|finding| finding.repaired).count();
+    if repaired > 0 {
+        presence::ask(&control, &Ask::Restate, service::PATIENCE)?;
+    }
+    let (jobs, problems) = (counted(report.jobs, "job"), counted(report.findings.len(), "problem"));
+    console.say(format_args!("checked {jobs}: {problems}, {repaired} repaired"));
+    if repaired < report.findings.len() {
+        console.status = 1;
+    }
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! Starting, stopping and reloading the manager.
+
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::boot;
+use crate::cli::gm_ctl;
+use crate::cli::output::Console;
+use crate::control::{Control, Journal};
+use crate::job::{State, counted};
+use crate::manager::{self, Tenure};
+use crate::site::{self, Action, Query, Selection, Site, presence};
+use crate::sys::channel::Channel;
+use crate::sys::lock::Lock;
+use crate::sys::{process, wait};
+use crate::wire::manager::{Answer, Ask};
+
+/// A manager may have a million jobs to load, or an index to rebuild.
+pub const PATIENCE: Duration = Duration::from_secs(300);
+/// Another command may hold the manager's lock for a moment, to see whether one runs.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Checks the configuration before anything is made, and that this host may write.
+fn make_ready(control: &mut Control) -> Result<()> {
+    control.parse_config(&control.config_text()?)?;
+    control.create()?;
+    control.make_directories()?;
+    Journal::open(control).map(drop)
+}
+
+/// None if a manager has it.
+fn take_lock(control: &Control) -> Result<Option<Lock>> {
+    let outcome = wait::until(LOCK_PATIENCE, || -> Result<_> {
+        let lock = control.take_manager_lock()?;
+        Ok((lock.is_some() || presence::is_running(control)).then_some(lock))
+    });
+    Ok(outcome?.flatten())
+}
+
+pub fn run(path: &Path, tenure: Tenure) -> Result<()> {
+    process::shed_inheritance()?;
+    let mut control = Control::open(path)?;
+    let lock = if tenure == Tenure::Foreground {
+        make_ready(&mut control)?;
+        let lock = take_lock(&control)?;
+        lock.as_ref().map_or(Ok(()), |_| control.set_stopped(false))?;
+        lock
+    } else {
+        let inherited = Lock::take_file(std::io::stdin().as_fd().try_clone_to_owned()?.into())?;
+        // `stop` came between the decision to start this manager and now.
+        if control.is_stopped() {
+            return Ok(());
+        }
+        inherited
+    };
+    let lock = lock.with_context(|| {
+        format!("a manager already runs for {}; `gridmill stop` stops it", control.root().display())
+    })?;
+    manager::run(control, lock, tenure)
+}
+
+pub fn start(mut control: Control, at_boot: bool, console: &mut Console) -> Result<()> {
+    make_ready(&mut control)?;
+    if at_boot {
+        console.say(boot::install(&control)?);
+        if control.has_unit() && presence::is_running(&control) {
+            // The unit's own manager is the one that survives logout.
+            stop_manager(&control)?;
+            if await_worker(&control)?.is_none() {
+                console.say(
+                    "warning: running jobs keep their worker in the old session; \
+                    run `gridmill stop && gridmill start` once they have ended",
+                );
+            }
+        }
+    }
+    control.set_stopped(false)?;
+    match take_lock(&control)? {
+        Some(lock) => presence::start(&control, lock, false)?,
+        None => drop(presence::ask(&control, &Ask::Stay, PATIENCE)?),
+    }
+    if control.has_unit() {
+        presence::connect(&control, Duration::from_secs(10))?;
+    }
+    let Some(Answer::Situation(situation)) = presence::ask(&control, &Ask::Situation, PATIENCE)?
+    else {
+        bail!("the manager ended at once; see {}", control.crash_log_path().display());
+    };
+    let faults = situation.nodes.into_iter().filter_map(|node| node.fault);
+    for warning in faults.chain(control.notice().and_then(|notice| notice.logout_warning)) {
+        console.say(format_args!("warning: {warning}"));
+    }
+    Ok(())
+}
+
+fn stop_manager(control: &Control) -> Result<()> {
+    let stopped = wait::until(PATIENCE, || -> Result<_> {
+        if let Some(mut manager) = Channel::connect(&control.manager_socket())? {
+            manager.send(&Ask::Stop);
+            let deadline = std::time::Instant::now() + Duration::from_secs(10);
+            while manager.receive::<Answer>(Some(deadline)).is_some() {}
+        }
+        control.take_manager_lock()
+    })?;
+    stopped.map(drop).with_context(|| {
+        format!("the manager does not stop; see {}", control.log_directory().display())
+    })
+}
+
+/// A worker with no job leaves with its manager. None if it has stayed.
+fn await_worker(control: &Control) -> Result<Option<()>> {
+    wait::until(Duration::from_secs(2), || {
+        Ok(Channel::connect(&control.worker_socket())?.is_none().then_some(()))
+    })
+}
+
+fn running() -> Selection {
+    Selection { states: vec![State::Running, State::Suspended], ..Selection::default() }
+}
+
+fn count_running(site: &mut dyn Site) -> Result<usize> {
+    let mut count = 0;
+    site.for_each_row(Query { selection: running(), ..Query::default() }, |_| {
+        count += 1;
+        Ok(())
+    })?;
+    Ok(count)
+}
+
+pub fn stop(
+    mut control: Control,
+    kill: bool,
+    not_at_boot: bool,
+    console: &mut Console,
+) -> Result<()> {
+    control.create()?;
+    control.make_directories()?;
+    drop(Journal::open(&control)?);
+    control.set_stopped(true)?;
+    stop_manager(&control)?;
+    if not_at_boot {
+        boot::remove(&control)?;
+    }
+    let site = &mut *site::open(control.root())?;
+    if !kill {
+        match count_running(site)? {
+            0 => drop(await_worker(&control)?),
+            count => console.say(format_args!(
+                "the manager has stopped; {} still running",
+                counted(count, "job")
+            )),
+        }
+        return Ok(());
+    }
+    // Again and again, since a task may have begun whose start nobody has recorded.
+    let gone = wait::until(PATIENCE, || -> Result<_> {
+        gm_ctl::request(site, Action::Cancel, running(), console)?;
+        presence::cancel_all_on_worker(&control).map(|present| (!present).then_some(()))
+    })?;
+    ensure!(gone.is_some(), "some jobs have not ended yet; see `queue`");
+    count_running(site).map(drop)
+}
+
+pub fn reload(control: &Control, console: &mut Console) -> Result<()> {
+    if control.is_guest() {
+        return Journal::open(control).map(drop);
+    }
+    if presence::ask(control, &Ask::Reload, PATIENCE)
+        .context("the manager keeps its old configuration")?
+        .is_none()
+    {
+        control.parse_config(&control.config_text()?)?;
+        console
+            .say("no manager is running; the configuration is valid, and the next one will use it");
+    }
+    Ok(())
+}

@@ -1,0 +1,286 @@
+//! `submit`: where the jobs come from, and what happens once they are accepted.
+
+mod options;
+mod prepare;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Parser, ValueHint};
+use nix::sys::signal::Signal;
+
+use super::follow::{self, Tail};
+use super::gm_wait::Waiter;
+use super::output::Console;
+use super::table::Table;
+use super::{Place, Usage};
+use crate::describe::{self, MAX_DESCRIPTION_BYTES, json};
+use crate::job::{Bytes, Description, JobId};
+use crate::site::{Action, Draft, Selection, Site, Submission};
+use crate::sys::files::PathContext;
+use crate::sys::host;
+use crate::sys::wait::Signals;
+use options::Options;
+use prepare::Preparer;
+
+const MAX_LINES_BYTES: usize = 1 << 30;
+
+/// Submit a job, and print its id
+///
+/// Once the id is printed, the job survives any crash and loss of power. It runs in the directory
+/// and environment that it was submitted from; show(1) tells where its output is. A manager is
+/// started if none runs.
+///
+/// COMMAND is a path, or a name on PATH or in this directory, and options end there. It runs in
+/// place with its arguments untouched. A script is copied at submission instead if it comes from
+/// standard input or --script, has batch directives, was saved with CRLF, or is text without
+/// execute permission. One with no #! line runs under /bin/sh.
+///
+/// File names may hold %j (the id), %A (the job number), %a (the task index; %4a pads it), %x (the
+/// name), %u (the user), %N (the node) and %%. Missing directories in a relative name are made.
+///
+/// gridmill(7) describes the variables that a job is given, and the JSON that -f reads.
+#[derive(Parser)]
+#[command(name = "submit", version, args_override_self = true, after_long_help = EXAMPLES)]
+pub struct Arguments {
+    /// The program or script and its arguments; with none, a script is read from standard input
+    #[arg(trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+    /// Run this line with /bin/sh
+    #[arg(long, value_name = "LINE", group = "source")]
+    wrap: Option<OsString>,
+    /// Copy this script now, so that later edits do not matter; operands are its arguments
+    #[arg(long, value_name = "FILE", group = "source")]
+    script: Option<PathBuf>,
+    /// Read jobs in JSON, all accepted or none ("-" is standard input); flags override them
+    #[arg(short, long, value_name = "FILE", group = "source", conflicts_with = "command")]
+    file: Option<PathBuf>,
+    /// Make an array with a task for each line that is not blank; a task gets its line as the last
+    /// argument and in GRIDMILL_LINE
+    #[arg(long, value_name = "FILE")]
+    each_line: Option<PathBuf>,
+    /// Print the id, wait, and exit with the job's status (128 + signal); Ctrl-C leaves the job
+    #[arg(short = 'W', long, group = "then")]
+    wait: bool,
+    /// Like --wait, but print the job's output instead of its id; Ctrl-C cancels the job
+    #[arg(long, group = "then", conflicts_with = "json")]
+    attach: bool,
+    /// Print each job as understood, without checking it against the site or submitting it
+    #[arg(long, group = "then")]
+    dry_run: bool,
+    /// Print an object for each job
+    #[arg(long)]
+    json: bool,
+    /// Print the bare id, which is the default; for sbatch's sake
+    #[arg(long, overrides_with = "json")]
+    parsable: bool,
+    /// Say where the output will be
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    place: Place,
+    #[command(flatten)]
+    options: Options,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  id=$(submit -J fit -c 4 --mem 8G -t 2h ./fit.sh data.csv)
+  submit --array 1-1000%50 --after \"$id\" -o 'out/%A.%a.log' ./score.sh
+  ls *.csv | submit --each-line - gzip
+  submit --attach make test";
+
+pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
+    let mut jobs = descriptions(&arguments)?;
+    let lines = arguments.each_line.as_deref().map(read_lines).transpose()?;
+    let environment: Vec<(Bytes, Bytes)> =
+        std::env::vars_os().map(|(name, value)| (name.into(), value.into())).collect();
+    let mut preparer = Preparer::new()?;
+    let (several, mut drafts) = (jobs.len() > 1, Vec::with_capacity(jobs.len()));
+    for mut job in jobs.drain(..) {
+        arguments.options.apply(&mut job)?;
+        job.lines = lines.clone().or(job.lines);
+        let program = job
+            .validate()
+            .and_then(|()| if arguments.dry_run { Ok(None) } else { preparer.prepare(&mut job) });
+        let program = if several {
+            program.with_context(|| format!("description {}", drafts.len() + 1))
+        } else {
+            program
+        }?;
+        drafts.push(Draft { description: job, program });
+    }
+    if arguments.dry_run {
+        return drafts
+            .iter()
+            .try_for_each(|draft| print_description(&draft.description, arguments.json, console));
+    }
+
+    // Before the job exists, so that no Ctrl-C can leave it running unattended.
+    let signals =
+        arguments.attach.then(|| Signals::catch(&[Signal::SIGINT, Signal::SIGTERM])).transpose()?;
+    let submission = Submission {
+        jobs: drafts,
+        environment,
+        umask: host::umask(),
+        interactive: io::stderr().is_terminal(),
+    };
+    let mut site = arguments.place.open()?;
+    let receipt = site.submit(submission)?;
+    let ids: Vec<JobId> = receipt.jobs.map(JobId::whole).collect();
+    for id in ids.iter().filter(|_| !arguments.attach) {
+        if arguments.json {
+            console.json(&serde_json::json!({ "id": id, "job": id.job }))?;
+        } else {
+            writeln!(console, "{id}")?;
+        }
+    }
+    match console.flush() {
+        // Whoever closed the pipe still wants the job's own status.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+        flushed => flushed
+            .with_context(|| format!("job {} is accepted, but its id cannot be printed", ids[0]))?,
+    }
+    preparer
+        .warnings
+        .iter()
+        .chain(&receipt.warnings)
+        .for_each(|warning| console.say(format_args!("warning: {warning}")));
+    if arguments.verbose {
+        console.say(format_args!("job {} writes to {}", ids[0], site.inspect(ids[0])?.stdout));
+    }
+    if let Some(signals) = signals {
+        attach(&mut *site, &ids, &signals, console)?;
+        site = arguments.place.open()?;
+    }
+    if arguments.wait || arguments.attach {
+        let mut waiter = Waiter::new(several && arguments.wait, None);
+        waiter.wait(&mut *site, ids, console)?;
+        console.status = waiter.conclude(console);
+    }
+    Ok(())
+}
+
+fn attach(
+    site: &mut dyn Site,
+    ids: &[JobId],
+    signals: &Signals,
+    console: &mut Console,
+) -> Result<()> {
+    let cancel = |site: &mut dyn Site| {
+        site.act(Action::Cancel, Selection::of(ids.iter().copied())).map(drop)
+    };
+    let mut interrupts = 0;
+    let mut tails = Tail::both();
+    for id in ids {
+        for task in follow::tasks_of(site, (*id).into(), console)? {
+            let followed = follow::follow(site, task, &mut tails, console, |site| {
+                for _ in signals.received() {
+                    interrupts += 1;
+                    ensure!(interrupts == 1, "job {id} is being cancelled; not waiting for that");
+                    cancel(site)?;
+                }
+                Ok(())
+            });
+            // As a program in a pipeline dies when its reader has gone.
+            followed.inspect_err(|_| drop(cancel(site)))?;
+        }
+    }
+    Ok(())
+}
+
+fn open(path: &Path) -> Result<Box<dyn BufRead>> {
+    if path == Path::new("-") {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    Ok(Box::new(BufReader::new(File::open(path).cannot("read", path)?)))
+}
+
+fn shown(path: &Path) -> &Path {
+    if path == Path::new("-") { Path::new("standard input") } else { path }
+}
+
+fn read_limited(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    open(path)?.take(limit as u64 + 1).read_to_end(&mut text).cannot("read", shown(path))?;
+    ensure!(
+        text.len() <= limit,
+        "{} is past the limit of {} MiB",
+        shown(path).display(),
+        limit >> 20
+    );
+    Ok(text)
+}
+
+fn read_lines(path: &Path) -> Result<Vec<Bytes>> {
+    let text = read_limited(path, MAX_LINES_BYTES)?;
+    let name = shown(path).display();
+    ensure!(
+        !text.contains(&0),
+        "{name} holds NUL bytes, so it is not a list of lines; if it is UTF-16, save it as UTF-8"
+    );
+    let limit = crate::job::MAX_TASKS as usize;
+    ensure!(
+        describe::lines(&text).nth(limit).is_none(),
+        "{name} is past the limit of {limit} lines"
+    );
+    Ok(describe::lines(&text).map(|line| Bytes(line.into())).collect())
+}
+
+fn descriptions(arguments: &Arguments) -> Result<Vec<Description>> {
+    let stdin = Path::new("-");
+    if let Some(path) = &arguments.file {
+        return json::read(open(path)?).with_context(|| shown(path).display().to_string());
+    }
+    let mut words = arguments.command.iter().cloned().map(Bytes::from);
+    let (executable, script) = match (&arguments.wrap, &arguments.script) {
+        (Some(line), _) => ("wrap".into(), Some([b"#!/bin/sh\n", line.as_bytes(), b"\n"].concat())),
+        (_, Some(path)) if path != stdin => {
+            (path.clone().into(), Some(read_limited(path, MAX_DESCRIPTION_BYTES)?))
+        }
+        (_, path) => match path.is_none().then(|| words.next()).flatten() {
+            Some(program) if program.as_path() != stdin => (program, None),
+            None if path.is_none()
+                && (io::stdin().is_terminal() || arguments.each_line.as_deref() == Some(stdin)) =>
+            {
+                bail!(Usage(
+                    "name a command to run, or give a script on standard input; see --help".into()
+                ))
+            }
+            _ => {
+                let script = read_limited(stdin, MAX_DESCRIPTION_BYTES)?;
+                ensure!(
+                    !script.trim_ascii().is_empty(),
+                    Usage("no command was named, and standard input holds no script".into())
+                );
+                ("stdin".into(), Some(script))
+            }
+        },
+    };
+    Ok(vec![Description {
+        executable,
+        script: script.map(Bytes),
+        arguments: words.collect(),
+        ..Description::default()
+    }])
+}
+
+fn print_description(job: &Description, as_json: bool, console: &mut Console) -> Result<()> {
+    let job = Description { name: Some(job.name()), ..job.clone() };
+    if as_json {
+        return Ok(console.json(&job)?);
+    }
+    let mut table = Table::new(&["", ""], false);
+    let fields: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(job)?)?;
+    for (key, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
+        match value.as_str() {
+            Some(text) => table.cell(key).cell(text),
+            None => table.cell(key).cell(value),
+        };
+    }
+    Ok(table.write(console)?)
+}

@@ -1,0 +1,210 @@
+//! What can be known of a job only where it is submitted: its directory, program and files.
+//! Finding a mistake here spares the user from finding it when the job's turn comes.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
+
+use crate::describe::{MAX_DESCRIPTION_BYTES, script};
+use crate::job::{Bytes, Description};
+use crate::sys::files::{self, PathContext};
+use crate::sys::process::is_executable;
+
+/// Enough of a program to tell what kind it is.
+const HEAD_BYTES: usize = 8 << 10;
+
+#[derive(Clone)]
+enum Runnable {
+    InPlace(Bytes),
+    Copied(Bytes),
+}
+
+/// Remembers what it has looked at, since the jobs of one call tend to share it.
+pub struct Preparer {
+    here: PathBuf,
+    programs: HashMap<(PathBuf, OsString, OsString), Runnable>,
+    directories: HashSet<PathBuf>,
+    pub warnings: BTreeSet<String>,
+}
+
+impl Preparer {
+    pub fn new() -> Result<Preparer> {
+        let physical = std::env::current_dir().context("cannot find the current directory")?;
+        // The name that the user knows it by, if that is the same place.
+        let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+        let logical = std::env::var_os("PWD").map(PathBuf::from);
+        let logical = logical.filter(|path| {
+            *path != physical && path.is_absolute() && identity(path) == identity(&physical)
+        });
+        let (programs, directories, warnings) = Default::default();
+        Ok(Preparer { here: logical.unwrap_or(physical), programs, directories, warnings })
+    }
+
+    /// Makes the directory absolute and copies a script. Gives the program, if it runs in place.
+    pub fn prepare(&mut self, job: &mut Description) -> Result<Option<Bytes>> {
+        let directory = job.directory.as_ref().map_or_else(
+            || self.here.clone(),
+            |it| self.here.join(it.as_path()).components().collect(),
+        );
+        if !self.directories.contains(&directory) {
+            access(&directory.join("."), AccessFlags::X_OK).cannot("run the job in", &directory)?;
+            self.directories.insert(directory.clone());
+        }
+        for pattern in job.stdout.iter().chain(&job.stderr) {
+            check_output(&directory, pattern)?;
+        }
+        // A job that it depends on may be what makes the file.
+        if let Some(input) = job
+            .stdin
+            .as_ref()
+            .filter(|it| !it.0.contains(&b'%') && job.dependency.is_none() && !job.hold)
+        {
+            let path = directory.join(input.as_path());
+            access(&path, AccessFlags::R_OK).cannot("read the job's input from", &path)?;
+        }
+        let runnable = match job.script.take() {
+            Some(text) => self.copied(job.executable.as_path(), text.0, &directory)?,
+            None => self.find(job, &directory)?,
+        };
+        job.directory = Some(directory.into());
+        Ok(match runnable {
+            Runnable::InPlace(program) => Some(program),
+            Runnable::Copied(text) => job.script.replace(text).and(None),
+        })
+    }
+
+    fn find(&mut self, job: &Description, directory: &Path) -> Result<Runnable> {
+        let own_path = job
+            .environment
+            .get("PATH")
+            .and_then(|value| Some(value.as_ref()?.as_os_str().to_owned()));
+        let search =
+            own_path.or_else(|| std::env::var_os("PATH")).unwrap_or_else(|| "/usr/bin:/bin".into());
+        let key = (directory.to_owned(), job.executable.as_os_str().to_owned(), search);
+        if let Some(known) = self.programs.get(&key) {
+            return Ok(known.clone());
+        }
+        let name = job.executable.as_path();
+        let is_bare = !job.executable.0.contains(&b'/');
+        let on_path = || {
+            std::env::split_paths(&key.2)
+                .filter(|_| is_bare)
+                .map(|entry| directory.join(entry).join(name))
+        };
+        let nearby =
+            [directory, &self.here].map(|base| base.join(name).components().collect::<PathBuf>());
+        let found = on_path().find(|path| is_executable(path)).or_else(|| {
+            nearby.iter().cloned().chain(on_path()).find(|path| path.symlink_metadata().is_ok())
+        });
+        let path = match found {
+            Some(path) => path,
+            None if job.executable.0.contains(&b' ') && job.arguments.is_empty() => {
+                bail!(
+                    "program not found: \"{}\"; to have a shell run a command line, use --wrap",
+                    job.executable
+                )
+            }
+            None if is_bare => bail!(
+                "program not found: {} is not on PATH or in {}",
+                job.executable,
+                directory.display()
+            ),
+            None => nearby[0].clone(),
+        };
+        let runnable = self.classify(&path, directory)?;
+        Ok(self.programs.entry(key).or_insert(runnable).clone())
+    }
+
+    fn classify(&mut self, path: &Path, directory: &Path) -> Result<Runnable> {
+        let metadata = path.metadata().cannot("run", path)?;
+        ensure!(
+            metadata.is_file(),
+            "cannot run {}: it is {}",
+            path.display(),
+            if metadata.is_dir() { "a directory" } else { "not a regular file; use --script" }
+        );
+        let executable = is_executable(path);
+        let head = match files::read_head(path, HEAD_BYTES) {
+            // A program may be run without being readable.
+            Err(_) if executable => return Ok(Runnable::InPlace(path.to_owned().into())),
+            head => head?,
+        };
+        let is_text = script::is_text(&head);
+        ensure!(
+            executable || is_text,
+            "cannot run {}: it is not executable, and not a script in UTF-8; try chmod +x",
+            path.display()
+        );
+        let must_copy = script::needs_cleaning(&head)
+            || script::directive(&head).is_some()
+            || script::is_description(path, &head);
+        if is_text && (must_copy || !executable) {
+            return self.copied(path, super::read_limited(path, MAX_DESCRIPTION_BYTES)?, directory);
+        }
+        check_interpreter(path, &head, directory)?;
+        Ok(Runnable::InPlace(path.to_owned().into()))
+    }
+
+    fn copied(&mut self, origin: &Path, text: Vec<u8>, directory: &Path) -> Result<Runnable> {
+        let name = origin.display();
+        ensure!(script::is_text(&text), "{name} is not a script in UTF-8: it holds NUL bytes");
+        let text = script::clean(text);
+        ensure!(
+            !script::is_description(origin, &text),
+            "{name} looks like a job description and not a program; submit it with -f"
+        );
+        check_interpreter(origin, &text, directory)?;
+        if let Some(mark) = script::directive(&text) {
+            self.warnings.insert(format!(
+                "the {mark} lines of {name} are not read; give those options as flags"
+            ));
+        }
+        Ok(Runnable::Copied(Bytes(text)))
+    }
+}
+
+fn check_interpreter(origin: &Path, text: &[u8], directory: &Path) -> Result<()> {
+    match script::interpreter(text) {
+        Some((program, _)) if !is_executable(&directory.join(program)) => {
+            bail!(
+                "cannot run {}: its interpreter, {}, is missing or not executable",
+                origin.display(),
+                program.display()
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Directories are made when the job starts, if they are named relative to its own or by a
+/// pattern. A missing absolute one is more likely a typo or a disk that is not mounted.
+fn check_output(directory: &Path, pattern: &Bytes) -> Result<()> {
+    let path = directory.join(pattern.as_path());
+    let fixed =
+        pattern.as_path().iter().take_while(|part| !part.as_encoded_bytes().contains(&b'%'));
+    let fixed = directory.join(fixed.collect::<PathBuf>());
+    let mut missing = 0;
+    let refusal = fixed.ancestors().find_map(|level| match level.metadata() {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            missing += 1;
+            None
+        }
+        Err(error) => Some(Err(error)),
+        Ok(found) if level == path && found.is_dir() => Some(Err(Errno::EISDIR.into())),
+        Ok(found) if level != path && !found.is_dir() => Some(Err(Errno::ENOTDIR.into())),
+        Ok(_) if pattern.as_path().is_absolute() && missing > usize::from(fixed == path) => {
+            Some(Err(Errno::ENOENT.into()))
+        }
+        Ok(_) => Some(access(level, AccessFlags::W_OK).map_err(Into::into)),
+    });
+    ensure!(
+        !pattern.0.ends_with(b"/"),
+        "cannot write the job's output to {pattern}: name a file, not a directory"
+    );
+    refusal.unwrap_or(Ok(())).cannot("write the job's output to", &path)
+}

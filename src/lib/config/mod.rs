@@ -1,0 +1,150 @@
+//! `gridmill.toml`: its keys, their defaults, and errors that point at the line.
+
+mod queue;
+mod values;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+pub use queue::Queue;
+pub use values::{Cgroup, GpuList, LogLevel, Megabytes, Seconds};
+
+use crate::job::{printable, reword_unknown_key, suggestion};
+
+/// The queue that exists without being configured.
+const LOCAL_QUEUE: &str = "local";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub name: Option<String>,
+    pub default_queue: String,
+    pub log_level: LogLevel,
+    pub idle_timeout: Seconds,
+    pub node: Node,
+    pub queue: BTreeMap<String, Queue>,
+}
+
+/// This host. What is left out is detected.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Node {
+    pub name: Option<String>,
+    pub cores: Option<std::num::NonZeroU32>,
+    pub memory: Option<Megabytes>,
+    pub gpus: Option<GpuList>,
+    pub kill_grace: Seconds,
+    pub cgroup: Cgroup,
+}
+
+impl Default for Config {
+    fn default() -> Config {
+        Config {
+            name: None,
+            default_queue: LOCAL_QUEUE.into(),
+            log_level: LogLevel(log::LevelFilter::Info),
+            idle_timeout: Seconds(600),
+            node: Node::default(),
+            queue: BTreeMap::from([(LOCAL_QUEUE.into(), Queue::default())]),
+        }
+    }
+}
+
+impl Default for Node {
+    fn default() -> Node {
+        Node {
+            name: None,
+            cores: None,
+            memory: None,
+            gpus: None,
+            kill_grace: Seconds(10),
+            cgroup: Cgroup::Auto,
+        }
+    }
+}
+
+impl Config {
+    /// `origin` names the file in errors.
+    pub fn parse(text: &str, origin: &str) -> Result<Config> {
+        let mut config: Config = toml::from_str(text).map_err(|error| {
+            let message = error.message();
+            let message = reword_unknown_key(message).unwrap_or_else(|| message.to_owned());
+            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+            let number = before.matches('\n').count();
+            let line = printable(text.lines().nth(number).unwrap_or_default().trim());
+            anyhow!("{origin}, line {}: {message}\n    {line:.200}", number + 1)
+        })?;
+        config.queue.entry(LOCAL_QUEUE.into()).or_default();
+        config.validate().with_context(|| origin.to_owned())?;
+        Ok(config)
+    }
+
+    fn validate(&self) -> Result<()> {
+        for name in self.name.iter().chain(&self.node.name).chain(self.queue.keys()) {
+            let plain = name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+            ensure!(
+                plain && name.starts_with(char::is_alphanumeric) && name.len() <= 64,
+                "{name:?} cannot be a name: use up to 64 letters, digits, dots, dashes and underscores"
+            );
+        }
+        self.queue(&self.default_queue).context("default_queue")?;
+        for (name, queue) in &self.queue {
+            queue.validate().with_context(|| format!("[queue.{name}]"))?;
+        }
+        ensure!(self.node.memory != Some(Megabytes(0)), "[node] memory must be more than 0");
+        let mut seen = BTreeSet::new();
+        for id in self.node.gpus.iter().flat_map(|list| &list.0) {
+            ensure!(!id.is_empty() && !id.contains([',', '\0']), "[node] gpus: {id:?} is no id");
+            ensure!(seen.insert(id), "[node] gpus: {id:?} is listed twice");
+        }
+        Ok(())
+    }
+
+    pub fn queue(&self, name: &str) -> Result<&Queue> {
+        if let Some(queue) = self.queue.get(name) {
+            return Ok(queue);
+        }
+        let known = self.queue.keys().join(", ");
+        match suggestion(name, self.queue.keys().map(String::as_str)) {
+            Some(nearest) => bail!("unknown queue {name:?}; did you mean {nearest:?}?"),
+            None => bail!("unknown queue {name:?}; the queues are {known}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(text: &str) -> String {
+        format!("{:#}", Config::parse(text, "f.toml").unwrap_err())
+    }
+
+    #[test]
+    fn a_typo_is_shown_with_its_line_and_the_nearest_key() {
+        let expected =
+            "f.toml, line 3: unknown key \"coers\"; did you mean \"cores\"?\n    coers = 2";
+        assert_eq!(error("\n[node]\ncoers = 2\n"), expected);
+        assert!(error("[queue.a]\nMax_Time = 1").contains("\"max_time\""));
+    }
+
+    #[test]
+    fn wrong_values_name_their_cause() {
+        assert!(error("[node]\nmemory = \"lots\"").contains("line 2: \"lots\" is not a size"));
+        assert!(error("default_queue = \"locl\"").contains("did you mean \"local\""));
+        assert!(error("[queue.a]\nmax_time = 1\ndefault_time = 2").contains("[queue.a]"));
+        assert!(error("[queue.a]\nbackend = \"slurm\"").contains("backend"));
+        assert!(error("[node]\ngpus = [0, 0]").contains("twice"));
+        assert!(error("[node]\nname = \"../x\"").contains("cannot be a name"));
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_as_a_clean_one() {
+        let clean = "log_level = \"debug\"\n[node]\nmemory = \"2G\"\ngpus = [\"0\", \"1\"]\n";
+        let saved = "\u{feff}log_level = \"DEBUG\"\r\n\r\n[node]\r\nmemory = 2048\r\ngpus = 2\r\n";
+        assert_eq!(Config::parse(saved, "").unwrap(), Config::parse(clean, "").unwrap());
+    }
+}

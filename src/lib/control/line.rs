@@ -1,0 +1,97 @@
+//! The line that the journal and the jobs' files are made of: a JSON object that opens with its
+//! sequence number and closes with the CRC-32 of everything before that key.
+
+use anyhow::Result;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Change, Event, Span, Time};
+
+const CRC_KEY: &[u8] = br#","crc":""#;
+/// The key, eight hex digits, a quote and a brace.
+const SEAL_BYTES: usize = CRC_KEY.len() + 10;
+
+/// Appends `value`, which must serialise as an object with at least one key.
+pub(super) fn seal(value: &impl Serialize, out: &mut Vec<u8>) -> Result<()> {
+    let start = out.len();
+    serde_json::to_writer(&mut *out, value)?;
+    out.pop();
+    let seal = seal_of(&out[start..]);
+    out.extend(seal);
+    out.push(b'\n');
+    Ok(())
+}
+
+pub(super) fn sealed(value: &impl Serialize) -> Result<Vec<u8>> {
+    let mut line = Vec::new();
+    seal(value, &mut line).map(|()| line)
+}
+
+fn seal_of(body: &[u8]) -> [u8; SEAL_BYTES] {
+    let mut seal = *br#","crc":"00000000"}"#;
+    let digits = &mut seal[CRC_KEY.len()..][..8];
+    // The slice has the exact length, so this cannot fail.
+    let _ = hex::encode_to_slice(crc32fast::hash(body).to_be_bytes(), digits);
+    seal
+}
+
+/// Whether a line, with its newline, is as it was written.
+pub(super) fn is_intact(line: &[u8]) -> bool {
+    let Some(line) = line.strip_suffix(b"\n") else { return false };
+    let (body, seal) = line.split_at(line.len().saturating_sub(SEAL_BYTES));
+    seal == seal_of(body)
+}
+
+pub(super) fn unseal<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
+    is_intact(line).then(|| serde_json::from_slice(line).ok())?
+}
+
+pub(super) fn seal_record(seq: u64, change: &Change, out: &mut Vec<u8>) -> Result<()> {
+    #[derive(Serialize)]
+    struct Numbered<'a> {
+        seq: u64,
+        #[serde(flatten)]
+        change: &'a Change,
+    }
+    seal(&Numbered { seq, change }, out)
+}
+
+/// A line about a job, of which only the first two keys have been read.
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub seq: u64,
+    pub job: u64,
+    pub(super) line: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// Fast, because most readers skip most lines. It does not verify the checksum.
+    pub(super) fn peek(line: &'a [u8]) -> Option<Record<'a>> {
+        let (seq, rest) = leading_number(line.strip_prefix(br#"{"seq":"#)?)?;
+        let (job, _) = leading_number(rest.strip_prefix(br#","job":"#)?)?;
+        Some(Record { seq, job, line })
+    }
+
+    pub(super) fn verified(line: &'a [u8]) -> Option<Record<'a>> {
+        Record::peek(line).filter(|_| is_intact(line))
+    }
+
+    pub fn change(&self) -> Option<Change> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            tasks: Option<Span>,
+            time: Time,
+        }
+        // Two parses of the parts are faster than serde's buffering of a flattened whole.
+        let split = memchr::memmem::find(self.line, br#","event":"#)?;
+        let Envelope { tasks, time } =
+            serde_json::from_slice(&[&self.line[..split], b"}"].concat()).ok()?;
+        let event: Event = serde_json::from_str(str::from_utf8(self.line).ok()?).ok()?;
+        Some(Change { job: self.job, tasks, time, event })
+    }
+}
+
+pub(super) fn leading_number(text: &[u8]) -> Option<(u64, &[u8])> {
+    let (digits, rest) = text.split_at(text.iter().take_while(|b| b.is_ascii_digit()).count());
+    Some((str::from_utf8(digits).ok()?.parse().ok()?, rest))
+}

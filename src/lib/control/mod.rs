@@ -1,0 +1,281 @@
+//! The control directory. This module alone knows its layout; gridmill-control(5) describes it.
+//!
+//! Everything that happens is first synced to the journal. The scribe copies it from there into
+//! the jobs' own files, and the index summarises it. A reader takes either of those as far as it
+//! has come and lays the rest of the journal over it, so nobody waits for anybody.
+
+mod blobs;
+mod check;
+mod incoming;
+mod index;
+mod job_files;
+mod journal;
+mod line;
+mod mark;
+mod runtime;
+mod scribe;
+mod shard;
+mod switches;
+mod upkeep;
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use blobs::Blob;
+pub use index::{ALL_JOBS, View};
+pub use job_files::{Scope, Stored};
+pub use journal::{Journal, Locked};
+pub use mark::Position;
+pub use scribe::Scribe;
+pub use switches::Switches;
+
+use crate::config::Config;
+use crate::sys::files::{self, PathContext};
+use crate::sys::host;
+
+const FORMAT_VERSION: u32 = 1;
+/// How many jobs share a parent directory and a file of the index.
+pub const JOBS_PER_GROUP: u64 = 1000;
+/// How many tasks of an array share a file of events.
+pub const TASKS_PER_FILE: u32 = 1000;
+
+const DIRECTORIES: [&str; 10] = [
+    "accounting",
+    "blobs",
+    "incoming",
+    "index",
+    "jobs",
+    "journal",
+    "log",
+    "run",
+    "switches",
+    "work",
+];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Format {
+    version: u32,
+    /// Permanent and random; it tells this site's jobs from any other's.
+    site: String,
+    /// The one host that may write, if the directory is on a shared file system.
+    home: String,
+}
+
+impl Format {
+    fn new() -> Format {
+        let site = uuid::Uuid::new_v4().simple().to_string();
+        Format { version: FORMAT_VERSION, site, home: host::name() }
+    }
+
+    fn encode(&self) -> Result<Vec<u8>> {
+        Ok((serde_json::to_string(self)? + "\n").into())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Control {
+    root: PathBuf,
+    /// None until the first job or switch makes the directory.
+    format: Option<Format>,
+    guest: bool,
+}
+
+impl Control {
+    /// The directory that is used when none is named.
+    pub fn default_path() -> Result<PathBuf> {
+        let named = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
+        let state = named.filter(|path| path.is_absolute());
+        let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        Ok(state.context("there is no home directory; set GRIDMILL_DIR")?.join("gridmill"))
+    }
+
+    /// Makes nothing: a directory that does not exist reads as an empty one.
+    pub fn open(path: &Path) -> Result<Control> {
+        let mut control = Control::unread(path)?;
+        if let Some(text) = control.read_format()? {
+            let path = control.format_path();
+            let format: Format = serde_json::from_slice(&text)
+                .with_context(|| format!("{} is damaged; run `gridmill check`", path.display()))?;
+            // A laptop may change its name; only a shared file system has other hosts to fear.
+            control.guest = format.home != host::name() && !files::is_local(&control.root);
+            control.format = Some(format);
+        } else if control.checkpoint_path().exists() && !control.job_groups()?.is_empty() {
+            // Unless another command has just made it.
+            ensure!(
+                control.format_path().exists(),
+                "{} is missing; run `gridmill check`",
+                control.format_path().display()
+            );
+            return Control::open(path);
+        }
+        Ok(control)
+    }
+
+    fn unread(path: &Path) -> Result<Control> {
+        let root = std::path::absolute(path).cannot("find", path)?;
+        Ok(Control { root, format: None, guest: false })
+    }
+
+    /// The text of the format file, once it is known to be ours and not too new.
+    fn read_format(&self) -> Result<Option<Vec<u8>>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+
+        let (path, root) = (self.format_path(), self.root.display());
+        let Some(metadata) = files::optional(fs::metadata(&path)).cannot("open", &self.root)?
+        else {
+            return Ok(None);
+        };
+        if metadata.uid() != nix::unistd::geteuid().as_raw() && files::is_local(&self.root) {
+            bail!("{root} belongs to {}; run this as that user", host::user_name(metadata.uid()));
+        }
+        let text = fs::read(&path).cannot("read", &path)?;
+        if let Ok(Versioned { version }) = serde_json::from_slice(&text) {
+            ensure!(
+                version <= FORMAT_VERSION,
+                "{root} has format {version}, but this gridmill reads up to format \
+                 {FORMAT_VERSION}; upgrade gridmill"
+            );
+        }
+        Ok(Some(text))
+    }
+
+    /// Makes the directory if it is not there. Any number of commands may do so at once.
+    pub fn create(&mut self) -> Result<()> {
+        if self.exists() {
+            return Ok(());
+        }
+        self.make_directories()?;
+        let _creating = crate::sys::lock::Lock::wait(&self.head_path())?;
+        if !self.format_path().exists() {
+            self.begin_journal()?;
+            // Any level above may be new too. One that we cannot sync, we did not make.
+            for level in self.root.ancestors() {
+                let _ = files::sync_directory(level);
+            }
+            files::replace_durably(&self.format_path(), &Format::new().encode()?)?;
+        }
+        *self = Control::open(&self.root)?;
+        Ok(())
+    }
+
+    /// Also restores any that someone has deleted.
+    pub fn make_directories(&self) -> Result<()> {
+        files::make_private_dirs(&self.root)?;
+        DIRECTORIES.iter().try_for_each(|name| files::make_private_dirs(&self.root.join(name)))
+    }
+
+    /// Makes this host the one that writes.
+    pub fn adopt(&mut self) -> Result<()> {
+        self.create()?;
+        if let Some(format) = &mut self.format {
+            format.home = host::name();
+            let text = format.encode()?;
+            files::replace_durably(&self.format_path(), &text)?;
+        }
+        self.guest = false;
+        Ok(())
+    }
+
+    pub fn exists(&self) -> bool {
+        self.format.is_some()
+    }
+
+    /// Whether the directory that was opened has since been deleted, replaced or adopted.
+    pub fn is_lost(&self) -> bool {
+        match files::optional(fs::read(self.format_path())) {
+            Ok(None) => !self.checkpoint_path().exists(),
+            Ok(Some(text)) => serde_json::from_slice::<Format>(&text)
+                .is_ok_and(|now| now.site != self.site_id() || Some(&*now.home) != self.home()),
+            Err(_) => false,
+        }
+    }
+
+    /// Whether another host is this directory's home, so that this one may only read.
+    pub fn is_guest(&self) -> bool {
+        self.guest
+    }
+
+    pub fn home(&self) -> Option<&str> {
+        self.format.as_ref().map(|format| format.home.as_str())
+    }
+
+    pub fn site_id(&self) -> &str {
+        self.format.as_ref().map_or("", |format| &format.site)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.root.join("gridmill.toml")
+    }
+
+    /// Empty if there is no file.
+    pub fn config_text(&self) -> Result<String> {
+        let path = self.config_path();
+        Ok(files::optional(fs::read_to_string(&path)).cannot("read", &path)?.unwrap_or_default())
+    }
+
+    pub fn parse_config(&self, text: &str) -> Result<Config> {
+        Config::parse(text, &self.config_path().to_string_lossy())
+    }
+
+    pub fn work_directory(&self, job: u64) -> PathBuf {
+        self.root.join(format!("work/{}/{job}", job / JOBS_PER_GROUP))
+    }
+
+    pub fn job_directory(&self, job: u64) -> PathBuf {
+        self.root.join(format!("jobs/{}/{job}", job / JOBS_PER_GROUP))
+    }
+
+    pub fn log_directory(&self) -> PathBuf {
+        self.root.join("log")
+    }
+
+    fn format_path(&self) -> PathBuf {
+        self.root.join("format")
+    }
+
+    fn job_groups(&self) -> Result<Vec<u64>> {
+        files::numbered_entries(&self.root.join("jobs"))
+    }
+
+    /// The jobs of a group that have a directory.
+    fn job_numbers(&self, group: u64) -> Result<Vec<u64>> {
+        let mut numbers = files::numbered_entries(&self.root.join(format!("jobs/{group}")))?;
+        numbers.retain(|number| number / JOBS_PER_GROUP == group);
+        Ok(numbers)
+    }
+
+    pub fn journal_directory(&self) -> PathBuf {
+        self.root.join("journal")
+    }
+
+    /// A command closes this file after it has appended, which is what wakes the manager.
+    pub fn head_path(&self) -> PathBuf {
+        self.root.join("journal/head")
+    }
+
+    fn segment_path(&self, first_seq: u64) -> PathBuf {
+        self.root.join(format!("journal/{first_seq:016}"))
+    }
+
+    fn applied_path(&self) -> PathBuf {
+        self.root.join("journal/applied")
+    }
+
+    fn checkpoint_path(&self) -> PathBuf {
+        self.root.join("journal/checkpoint")
+    }
+}
+
+#[cfg(test)]
+mod tests;

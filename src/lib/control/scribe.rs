@@ -1,0 +1,330 @@
+//! The scribe copies the journal into the jobs' own files. Whoever holds its lock is the scribe:
+//! a thread of the manager, or a command when the manager is stopped.
+//!
+//! It syncs nothing; a checkpoint does that for many jobs at once. After a crash it goes over the
+//! same records again, and each line's sequence number tells it what a file already has.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use nix::errno::Errno;
+use serde::Serialize;
+
+use super::line::{self, Record};
+use super::mark::Mark;
+use super::{ALL_JOBS, Control, Position};
+use crate::job::{Accepted, Cause, Change, Event, Gpus, JobId, Shape, Time, Usage, printable};
+use crate::sys::files::{self, PathContext};
+use crate::sys::lock::Lock;
+
+/// How many records are gathered before their files are written.
+const BATCH_RECORDS: usize = 1000;
+
+/// What a usage record repeats of its job's description.
+#[derive(Default)]
+struct Identity {
+    name: String,
+    owner: String,
+    user: String,
+    account: Option<String>,
+    queue: Option<String>,
+    shape: Shape,
+}
+
+impl Identity {
+    fn of(accepted: &Accepted) -> Identity {
+        let description = &accepted.description;
+        Identity {
+            name: description.name(),
+            owner: accepted.owner.clone(),
+            user: accepted.user.clone(),
+            account: description.account.clone(),
+            queue: description.queue.clone(),
+            shape: description.shape(),
+        }
+    }
+}
+
+/// One attempt, complete in itself because it outlives its job.
+#[derive(Serialize)]
+struct UsageRecord<'a> {
+    seq: u64,
+    job: u64,
+    task: Option<u32>,
+    attempt: u32,
+    name: &'a str,
+    owner: &'a str,
+    user: &'a str,
+    account: Option<&'a str>,
+    queue: Option<&'a str>,
+    node: &'a str,
+    cores: u32,
+    memory_mb: Option<u64>,
+    gpus: Gpus,
+    submitted: Option<Time>,
+    started: Time,
+    ended: Time,
+    cause: Option<Cause>,
+    exit_code: Option<u8>,
+    signal: Option<u8>,
+    #[serde(flatten)]
+    usage: Option<Usage>,
+}
+
+pub struct Scribe {
+    control: Control,
+    identities: HashMap<u64, (Identity, Option<Time>)>,
+}
+
+/// What one pass has gathered and not written yet.
+struct Pass {
+    from: Position,
+    /// After a crash, the last sequence number in each file that has been looked at.
+    written: Option<HashMap<PathBuf, u64>>,
+    lines: HashMap<PathBuf, Vec<u8>>,
+    records: usize,
+    cleaned: Vec<u64>,
+}
+
+impl Scribe {
+    pub fn new(control: &Control) -> Scribe {
+        Scribe { control: control.clone(), identities: HashMap::new() }
+    }
+
+    /// Brings the jobs' files up to the head of the journal, and gives that position.
+    pub fn catch_up(&mut self) -> Result<Position> {
+        self.catch_up_under(&Lock::wait(&self.control.applied_path())?)
+    }
+
+    pub(super) fn catch_up_under(&mut self, lock: &Lock) -> Result<Position> {
+        let control = self.control.clone();
+        let path = control.applied_path();
+        let mark = Mark::read(lock.file()).cannot("read", &path)?.filter(Mark::is_of_this_boot);
+        let from = mark.as_ref().map_or_else(|| control.checkpoint(), |mark| Ok(mark.position))?;
+        let repeating = mark.is_none_or(|mark| mark.unclean);
+        let head = control.head()?;
+        if head == from && !repeating {
+            return Ok(head);
+        }
+        Mark::write(lock.file(), from, true).cannot("write", &path)?;
+        let mut pass = Pass {
+            from,
+            written: repeating.then(HashMap::new),
+            lines: HashMap::new(),
+            records: 0,
+            cleaned: Vec::new(),
+        };
+        control.read_journal(from, head, &ALL_JOBS, |record| {
+            spare_the_queue(self.copy(record, &mut pass))?;
+            pass.records += 1;
+            if pass.records == BATCH_RECORDS { self.flush(&mut pass) } else { Ok(()) }
+        })?;
+        self.flush(&mut pass)?;
+        Mark::write(lock.file(), head, false).cannot("write", &path)?;
+        Ok(head)
+    }
+
+    fn copy(&mut self, record: Record, pass: &mut Pass) -> Result<()> {
+        let Some(change) = record.change() else { return Ok(()) };
+        let Record { seq, job, .. } = record;
+        let events = self.control.events_path(job, change.tasks);
+        match &change.event {
+            Event::Submitted(accepted) => {
+                files::make_private_dirs(&self.control.job_directory(job))?;
+                let path = self.control.description_path(job);
+                let text = line::sealed(accepted)?;
+                let opened = files::private().write(true).truncate(true).open(&path);
+                opened.and_then(|mut file| file.write_all(&text)).cannot("write", &path)?;
+                self.identities.insert(job, (Identity::of(accepted), Some(change.time)));
+                let mut opening = Vec::new();
+                let accepted = Change::new(JobId::whole(job), change.time, Event::Accepted);
+                line::seal_record(seq, &accepted, &mut opening)?;
+                pass.add(events, seq, &opening)
+            }
+            Event::Clean => {
+                pass.cleaned.push(job);
+                Ok(())
+            }
+            _ => {
+                spare_the_queue(self.account(seq, &change, pass))?;
+                if let Some(entry) = log_entry(seq, &change) {
+                    spare_the_queue(pass.add(
+                        self.control.errors_path(job),
+                        seq,
+                        entry.as_bytes(),
+                    ))?;
+                }
+                pass.add(events, seq, record.line)
+            }
+        }
+    }
+
+    fn account(&mut self, seq: u64, change: &Change, pass: &mut Pass) -> Result<()> {
+        let Event::Ended { attempt, node, started, outcome, .. } = &change.event else {
+            return Ok(());
+        };
+        let (control, job) = (&self.control, change.job);
+        let (who, submitted) = self.identities.entry(job).or_insert_with(|| {
+            let status = files::read_head(&control.events_path(job, None), 256).unwrap_or_default();
+            let opening = status.split_inclusive(|byte| *byte == b'\n').next();
+            let submitted = opening.and_then(|line| Some(Record::verified(line)?.change()?.time));
+            let identity = control.read_description(job).map(|accepted| Identity::of(&accepted));
+            (identity.unwrap_or_default(), submitted)
+        });
+        let text = line::sealed(&UsageRecord {
+            seq,
+            job,
+            task: change.id().task,
+            attempt: *attempt,
+            name: &who.name,
+            owner: &who.owner,
+            user: &who.user,
+            account: who.account.as_deref(),
+            queue: who.queue.as_deref(),
+            node,
+            cores: who.shape.cores,
+            memory_mb: who.shape.memory_mb,
+            gpus: who.shape.gpus,
+            submitted: *submitted,
+            started: *started,
+            ended: change.time,
+            cause: outcome.cause,
+            exit_code: outcome.exit_code,
+            signal: outcome.signal,
+            usage: outcome.usage,
+        })?;
+        let month = change.time.timestamp().strftime("accounting/%Y-%m").to_string();
+        pass.add(control.root.join(month), seq, &text)?;
+        pass.add(control.accounting_path(job), seq, &text)
+    }
+
+    fn flush(&mut self, pass: &mut Pass) -> Result<()> {
+        for (path, text) in pass.lines.drain() {
+            spare_the_queue(append(&path, &text))?;
+        }
+        if !pass.cleaned.is_empty() {
+            // Usage records cannot be made again once their descriptions are gone.
+            let months = walkdir::WalkDir::new(self.control.root.join("accounting")).min_depth(1);
+            for month in months.into_iter().flatten() {
+                let synced = File::open(month.path()).and_then(|file| file.sync_data());
+                spare_the_queue(synced.cannot("sync", month.path()))?;
+            }
+            spare_the_queue(files::sync_directory(&self.control.root.join("accounting")))?;
+            self.control.note_unused_blobs();
+        }
+        for job in pass.cleaned.drain(..) {
+            spare_the_queue(files::remove_tree(&self.control.work_directory(job)))?;
+            spare_the_queue(files::remove_tree(&self.control.job_directory(job)))?;
+        }
+        if self.identities.len() >= BATCH_RECORDS {
+            self.identities.clear();
+        }
+        pass.records = 0;
+        Ok(())
+    }
+}
+
+impl Pass {
+    fn add(&mut self, path: PathBuf, seq: u64, line: &[u8]) -> Result<()> {
+        if let Some(written) = &mut self.written {
+            let last = match written.get(&path) {
+                Some(last) => *last,
+                None => *written.entry(path.clone()).or_insert(mend_tail(&path, self.from.seq)?),
+            };
+            if seq <= last {
+                return Ok(());
+            }
+        }
+        self.lines.entry(path).or_default().extend(line);
+        Ok(())
+    }
+}
+
+fn append(path: &Path, text: &[u8]) -> Result<()> {
+    let open = || files::private().append(true).open(path);
+    let file = match files::optional(open()).cannot("open", path)? {
+        Some(file) => Ok(file),
+        // Only the last level: a job whose directory is gone must not get half of one back.
+        None if files::parent(path).ends_with("tasks") => {
+            std::fs::create_dir(files::parent(path)).and_then(|()| open())
+        }
+        None => Err(Errno::ENOENT.into()),
+    };
+    file.and_then(|mut file| file.write_all(text)).cannot("write", path)
+}
+
+/// Trouble with the disk stops the pass, to be tried again. Trouble with one job's files does not.
+fn spare_the_queue(outcome: Result<()>) -> Result<()> {
+    use Errno::*;
+    match outcome {
+        Err(error)
+            if matches!(
+                files::errno(&error),
+                Some(
+                    ENOENT | ENOTDIR | EISDIR | EEXIST | EACCES | EPERM | ELOOP | ENOTEMPTY | EBUSY
+                )
+            ) =>
+        {
+            log::warn!("{error:#}");
+            Ok(())
+        }
+        other => other,
+    }
+}
+
+/// The line of `errors` for a change that a person would want explained.
+fn log_entry(seq: u64, change: &Change) -> Option<String> {
+    let what = match &change.event {
+        Event::Abandoned { message, .. } => message.clone(),
+        Event::Ended { attempt, outcome, .. } => {
+            let cause = outcome.cause?;
+            let why = outcome.message.clone();
+            let why = why.unwrap_or_else(|| cause.explain(outcome.exit_code, outcome.signal));
+            format!("attempt {attempt}: {why}")
+        }
+        _ => return None,
+    };
+    let tasks = change.tasks.map(|span| format!(".{span}")).unwrap_or_default();
+    Some(format!("{} [{seq}] {}{tasks} {}\n", change.time, change.job, printable(&what)))
+}
+
+/// The sequence number of a whole line of any file that the scribe appends to.
+fn seq_of(line: &[u8]) -> Option<u64> {
+    if line.starts_with(b"{") {
+        return Record::verified(line).map(|record| record.seq);
+    }
+    let after_time = line.strip_suffix(b"\n")?.get(Time::ZERO.to_string().len()..)?;
+    let (seq, _) = line::leading_number(after_time.strip_prefix(b" [")?)?;
+    (!line.contains(&0)).then_some(seq)
+}
+
+/// Cuts a file at the first bad line among those that were not synced, which are the lines from
+/// `unsynced` on. Gives the last sequence number that it then holds.
+fn mend_tail(path: &Path, unsynced: u64) -> Result<u64> {
+    let opened = files::optional(File::options().read(true).write(true).open(path));
+    let Some(file) = opened.cannot("open", path)? else { return Ok(0) };
+    let length = file.metadata().cannot("read", path)?.len();
+    let mut window = 64 << 10;
+    loop {
+        let start = length.saturating_sub(window);
+        let mut text = vec![0; (length - start) as usize];
+        file.read_exact_at(&mut text, start).cannot("read", path)?;
+        let lines: Vec<&[u8]> = text.split_inclusive(|byte| *byte == b'\n').collect();
+        let synced = lines.iter().rposition(|line| seq_of(line).is_some_and(|seq| seq < unsynced));
+        if synced.is_none() && start > 0 {
+            window *= 4;
+            continue;
+        }
+        let from = synced.unwrap_or(0);
+        let kept = from + lines[from..].iter().take_while(|line| seq_of(line).is_some()).count();
+        if kept < lines.len() {
+            let end = start + lines[..kept].iter().map(|line| line.len() as u64).sum::<u64>();
+            file.set_len(end).cannot("truncate", path)?;
+        }
+        return Ok(lines[..kept].last().and_then(|line| seq_of(line)).unwrap_or(0));
+    }
+}

@@ -1,0 +1,53 @@
+//! Keeping the journal's tail short, so that no reader pays for the jobs that went before.
+
+use std::fs;
+
+use anyhow::Result;
+
+use super::{Control, Position};
+use crate::sys::files::{self, PathContext};
+use crate::sys::lock::Lock;
+
+/// How far the index may fall behind the head.
+const INDEX_LAG_BYTES: u64 = 64 << 10;
+/// How far the checkpoint may fall behind the jobs' files. It bounds the replay after a boot.
+const CHECKPOINT_LAG_BYTES: u64 = 4 << 20;
+
+impl Control {
+    /// Updates the index, takes a checkpoint and removes unused blobs, each if it is due.
+    /// Does nothing while someone else is at it.
+    pub fn keep_up(&self) -> Result<()> {
+        let applied = self.applied()?;
+        let checkpoint_due = applied.bytes_since(self.checkpoint()?) > CHECKPOINT_LAG_BYTES;
+        let collection_due = self.has_unused_blobs();
+        let index_due = self.head()?.bytes_since(self.indexed()?) > INDEX_LAG_BYTES;
+        if !(checkpoint_due || collection_due || index_due) {
+            return Ok(());
+        }
+        let Some(lock) = Lock::take(&self.index_lock_path())? else { return Ok(()) };
+        if self.update_index(&lock)? > 0 {
+            drop(lock);
+            return self.repair_and_log();
+        }
+        if collection_due {
+            self.collect_blobs()?;
+        }
+        if checkpoint_due {
+            self.take_checkpoint(applied, &lock)?;
+        }
+        Ok(())
+    }
+
+    /// The jobs' files and the index must both have reached `position`.
+    pub(super) fn take_checkpoint(&self, position: Position, _index: &Lock) -> Result<()> {
+        // Someone else may have gone further since `position` was read.
+        let position = position.max(self.checkpoint()?);
+        files::sync_file_system(&self.root)?;
+        self.write_checkpoint(position)?;
+        for segment in self.segments()?.into_iter().filter(|first| *first < position.segment) {
+            let path = self.segment_path(segment);
+            fs::remove_file(&path).cannot("remove", &path)?;
+        }
+        Ok(())
+    }
+}

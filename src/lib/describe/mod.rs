@@ -1,0 +1,18 @@
+//! Reading what people write about jobs: JSON descriptions, scripts, file name patterns, times.
+
+pub mod begin;
+pub mod json;
+pub mod pattern;
+pub mod script;
+pub mod streams;
+
+/// The most that one description or script may hold.
+pub const MAX_DESCRIPTION_BYTES: usize = 16 << 20;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// The lines of a list, whatever its line endings, without the blank ones.
+pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    text.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.trim_ascii().is_empty())
+}

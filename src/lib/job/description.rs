@@ -1,0 +1,218 @@
+//! The one model of a job that flags, JSON and every description language are read into.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Error, Result, ensure};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use sha2::{Digest as _, Sha256};
+
+use super::units::{MAX_MEGABYTES, MAX_SECONDS};
+use super::{ArraySpec, Bytes, Dependency, Gpus, Shape, Time};
+
+const MAX_NAME_BYTES: usize = 1024;
+const MAX_RETRIES: u32 = 1_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OpenMode {
+    Append,
+    Truncate,
+}
+
+/// A job as its submitter wrote it. What is left out is for the queue to decide.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a job: an object with at least \"executable\"")]
+pub struct Description {
+    pub name: Option<String>,
+    /// The program or, when `script` is given, only where the script came from.
+    pub executable: Bytes,
+    #[serde(default)]
+    pub arguments: Vec<Bytes>,
+    pub stdin: Option<Bytes>,
+    pub stdout: Option<Bytes>,
+    pub stderr: Option<Bytes>,
+    pub queue: Option<String>,
+    /// Of the whole job, over all its processes and nodes.
+    pub cores: Option<u32>,
+    /// Of the whole job. Zero is all of the node's.
+    pub memory_mb: Option<u64>,
+    /// Zero is no limit.
+    pub wall_time_s: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub directory: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_mode: Option<OpenMode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
+    /// `sbatch`'s number of tasks: how many processes share the cores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub processes: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<Gpus>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exclusive: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub array: Option<ArraySpec>,
+    /// Task N gets line N, counting from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lines: Option<Vec<Bytes>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dependency: Option<Dependency>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub begin: Option<Time>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hold: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retries: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_delay_s: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requeue: Option<bool>,
+    /// Leaves out the submitter's environment.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub clean_environment: bool,
+    /// Variables to set; a null one is copied from the submitter's environment.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub environment: BTreeMap<String, Option<Bytes>>,
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Description {
+    /// The given name, or the last part of the program's.
+    pub fn name(&self) -> String {
+        self.name.clone().unwrap_or_else(|| {
+            let file = self.executable.as_path().file_name().unwrap_or_default();
+            file.to_string_lossy().chars().take(MAX_NAME_BYTES / 4).collect()
+        })
+    }
+
+    pub fn shape(&self) -> Shape {
+        Shape {
+            cores: self.cores.unwrap_or(1),
+            memory_mb: self.memory_mb,
+            gpus: self.gpus.unwrap_or_default(),
+            wall_time_s: self.wall_time_s.filter(|seconds| *seconds > 0),
+            exclusive: self.exclusive,
+        }
+    }
+
+    /// Checks what is wrong on any site.
+    pub fn validate(&self) -> Result<()> {
+        ensure!(!self.executable.0.is_empty(), "the executable's name is empty");
+        for (key, text) in
+            [("name", &self.name), ("account", &self.account), ("queue", &self.queue)]
+        {
+            let text = text.as_deref().unwrap_or("-");
+            ensure!(!text.is_empty(), "the {key} is empty");
+            ensure!(text.len() <= MAX_NAME_BYTES, "the {key} is over {MAX_NAME_BYTES} bytes long");
+            ensure!(!text.contains('\0'), "the {key} holds a NUL byte");
+        }
+        for (key, count) in
+            [("cores", self.cores), ("processes", self.processes), ("nodes", self.nodes)]
+        {
+            ensure!(count != Some(0), "{key} must be at least 1");
+        }
+        ensure!(self.memory_mb <= Some(MAX_MEGABYTES), "memory_mb is past the limit of 1 EiB");
+        let longest = self.wall_time_s.unwrap_or(0).max(self.retry_delay_s);
+        ensure!(longest <= MAX_SECONDS, "{longest} seconds are past the limit of 100 years");
+        ensure!(self.retries <= MAX_RETRIES, "retries are past the limit of {MAX_RETRIES}");
+        self.validate_strings()?;
+        if let Some(lines) = &self.lines {
+            ensure!(!lines.is_empty(), "there are no lines to make tasks of");
+            if let Some(array) = &self.array {
+                let within = array.index_at(0) >= 1 && array.last_index() as usize <= lines.len();
+                ensure!(within, "the array is {array}, but the lines are 1-{}", lines.len());
+            }
+        }
+        Ok(())
+    }
+
+    /// What is handed to the kernel as a C string cannot hold NUL.
+    fn validate_strings(&self) -> Result<()> {
+        let paths = [&self.stdin, &self.stdout, &self.stderr, &self.directory];
+        let mut paths = paths.into_iter().flatten();
+        ensure!(paths.clone().all(|path| !path.0.is_empty()), "a file name is empty");
+        let mut values = std::iter::once(&self.executable)
+            .chain(&self.arguments)
+            .chain(&mut paths)
+            .chain(self.lines.iter().flatten())
+            .chain(self.environment.values().flatten());
+        ensure!(
+            values.all(|value| !value.0.contains(&0)),
+            "an argument, path, line or variable holds a NUL byte, which no program can be given"
+        );
+        for name in self.environment.keys() {
+            let valid = !name.is_empty() && !name.contains(['=', '\0']);
+            ensure!(valid, "{name:?} cannot be the name of an environment variable");
+        }
+        Ok(())
+    }
+}
+
+/// A description as a site took it: the queue's defaults filled in, the bulky parts stored apart.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Accepted {
+    pub owner: String,
+    /// The Unix account that the owner maps to.
+    pub user: String,
+    /// Where the executable was found; none for a script.
+    pub program: Option<Bytes>,
+    pub umask: u32,
+    pub environment: Digest,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lines: Option<Digest>,
+    pub description: Description,
+}
+
+/// The name of stored content: the first half of its SHA-256.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Digest([u8; 16]);
+
+impl Digest {
+    pub fn of(content: &[u8]) -> Digest {
+        let mut half = [0; 16];
+        half.copy_from_slice(&Sha256::digest(content)[..16]);
+        Digest(half)
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&hex::encode(self.0))
+    }
+}
+
+impl FromStr for Digest {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Digest> {
+        Ok(Digest(hex::FromHex::from_hex(text)?))
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        if out.is_human_readable() { out.collect_str(self) } else { self.0.serialize(out) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Digest, D::Error> {
+        if input.is_human_readable() {
+            hex::deserialize(input).map(Digest)
+        } else {
+            Deserialize::deserialize(input).map(Digest)
+        }
+    }
+}

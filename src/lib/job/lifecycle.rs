@@ -1,0 +1,369 @@
+//! A whole job: what listing and scheduling need of its description, and the state of its tasks.
+
+use std::sync::{Arc, LazyLock};
+
+use itertools::Either;
+use serde::{Deserialize, Serialize};
+
+use super::array::Array;
+use super::{
+    Accepted, ArraySpec, AttemptId, Cause, Change, Counts, Digest, Event, Gate, JobId, Outcome,
+    Shape, Span, State, Task, Time,
+};
+
+/// How often a job that allows it runs again because its node was lost.
+const MAX_REQUEUES: u8 = 5;
+
+/// What jobs that are submitted together tend to have in common, and so share in memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Class {
+    pub owner: Arc<str>,
+    pub queue: Arc<str>,
+    pub account: Option<Arc<str>>,
+    pub shape: Shape,
+    pub retries: u32,
+    pub retry_delay_s: u64,
+    pub requeue: Option<bool>,
+    pub environment: Digest,
+    pub lines: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Tasks {
+    One(Task),
+    Many(Box<Array>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub number: u64,
+    /// The sequence number of the last stored event that it reflects.
+    pub seq: u64,
+    pub name: Box<str>,
+    /// The index stores each class once, apart from the jobs.
+    #[serde(skip, default = "no_class")]
+    pub class: Arc<Class>,
+    pub priority: i32,
+    pub submitted: Time,
+    pub changed: Time,
+    pub first_started: Option<Time>,
+    pub last_started: Option<Time>,
+    pub gate: Option<Box<Gate>>,
+    pub cleaned: bool,
+    /// Makes an array remember the details of tasks that have ended, for showing a few of them.
+    #[serde(skip)]
+    pub keep_details: bool,
+    tasks: Tasks,
+}
+
+fn no_class() -> Arc<Class> {
+    static NONE: LazyLock<Arc<Class>> = LazyLock::new(Arc::default);
+    NONE.clone()
+}
+
+impl Job {
+    pub fn new(number: u64, submitted: Time, accepted: &Accepted) -> Job {
+        let description = &accepted.description;
+        let task = Task {
+            state: if description.hold { State::Held } else { State::Queued },
+            blocked: description.dependency.is_some(),
+            not_before: description.begin.unwrap_or(Time::ZERO),
+            ..Task::default()
+        };
+        Job {
+            number,
+            seq: 0,
+            name: description.name().into(),
+            class: Arc::new(Class {
+                owner: accepted.owner.as_str().into(),
+                queue: description.queue.as_deref().unwrap_or_default().into(),
+                account: description.account.as_deref().map(Arc::from),
+                shape: description.shape(),
+                retries: description.retries,
+                retry_delay_s: description.retry_delay_s,
+                requeue: description.requeue,
+                environment: accepted.environment,
+                lines: accepted.lines,
+            }),
+            priority: description.priority,
+            submitted,
+            changed: submitted,
+            first_started: None,
+            last_started: None,
+            gate: description.dependency.clone().map(Gate::new).map(Box::new),
+            cleaned: false,
+            keep_details: false,
+            tasks: match &description.array {
+                Some(spec) => Tasks::Many(Box::new(Array::new(spec.clone(), task))),
+                None => Tasks::One(task),
+            },
+        }
+    }
+
+    /// Uses `recent`'s class if it is the same, and leaves its own there for the next job.
+    pub fn share_class(&mut self, recent: &mut Arc<Class>) {
+        if self.class == *recent {
+            self.class = recent.clone();
+        } else {
+            *recent = self.class.clone();
+        }
+    }
+
+    /// Applies a stored event, unless it has been applied before.
+    pub fn replay(&mut self, seq: u64, change: &Change) {
+        if seq > self.seq {
+            self.seq = seq;
+            self.apply(change);
+        }
+    }
+
+    pub fn apply(&mut self, change: &Change) {
+        let Change { time, event, .. } = change;
+        self.changed = self.changed.max(*time);
+        match event {
+            Event::Priority { priority } => return self.priority = *priority,
+            Event::Clean => return self.cleaned = true,
+            Event::Met { condition, not_before } => {
+                if let Some(gate) = &mut self.gate {
+                    gate.open.remove(condition);
+                    gate.not_before = gate.not_before.max(*not_before);
+                }
+                return;
+            }
+            Event::Rerun => self.gate.iter_mut().for_each(|gate| gate.reopen()),
+            Event::Started { .. } => self.note_start(*time),
+            Event::Ended { started, .. } if self.first_started.is_none() => {
+                self.note_start(*started)
+            }
+            Event::Restored { task } => {
+                task.started().into_iter().for_each(|at| self.note_start(at))
+            }
+            _ => {}
+        }
+        let (gated, keep_details) = (self.gate.is_some(), self.keep_details);
+        match &mut self.tasks {
+            Tasks::One(task) => task.apply(event, *time, gated),
+            Tasks::Many(array) => {
+                let positions = array.spec.positions(change.tasks.unwrap_or(Span::ALL));
+                array.update(positions, |task| {
+                    task.apply(event, *time, gated);
+                    // A broken dependency must still be named; it ends whole runs at once.
+                    if !task.live && !keep_details && task.cause != Some(Cause::Dependency) {
+                        task.details = None;
+                    }
+                });
+            }
+        }
+    }
+
+    fn note_start(&mut self, time: Time) {
+        self.first_started = Some(self.first_started.unwrap_or(time).min(time));
+        self.last_started = self.last_started.max(Some(time));
+    }
+
+    pub fn array(&self) -> Option<&ArraySpec> {
+        match &self.tasks {
+            Tasks::One(_) => None,
+            Tasks::Many(array) => Some(&array.spec),
+        }
+    }
+
+    /// The runs of like tasks within `span`. A plain job has one, with no span, if none is asked.
+    pub fn runs(&self, span: Option<Span>) -> impl Iterator<Item = (Option<Span>, u32, &Task)> {
+        match &self.tasks {
+            Tasks::One(task) => Either::Left(span.is_none().then_some((None, 1, task)).into_iter()),
+            Tasks::Many(array) => {
+                let runs = array.runs(array.spec.positions(span.unwrap_or(Span::ALL)));
+                Either::Right(runs.map(|(range, task)| {
+                    (Some(array.spec.span(&range)), range.end - range.start, task)
+                }))
+            }
+        }
+    }
+
+    /// A plain job's only task, or an array's task of that index.
+    pub fn task(&self, index: Option<u32>) -> Option<&Task> {
+        let (span, _, task) = self.runs(index.map(Span::one)).next()?;
+        (span.is_some() == index.is_some()).then_some(task)
+    }
+
+    /// The task that speaks for those within `span`: the first in their overall state.
+    pub fn leading_task(&self, span: Option<Span>) -> Option<(JobId, &Task)> {
+        let state = self.counts(span).overall();
+        let (span, _, task) = self.runs(span).find(|(_, _, task)| task.state == state)?;
+        Some((JobId { job: self.number, task: span.map(|span| span.first) }, task))
+    }
+
+    pub fn counts(&self, span: Option<Span>) -> Counts {
+        if let (Tasks::Many(array), None) = (&self.tasks, span) {
+            return array.counts;
+        }
+        let mut counts = Counts::default();
+        self.runs(span).for_each(|(_, count, task)| counts.add(task.state, count));
+        counts
+    }
+
+    pub fn state(&self) -> State {
+        match &self.tasks {
+            Tasks::One(task) => task.state,
+            Tasks::Many(array) => array.counts.overall(),
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state().has_ended()
+    }
+
+    pub fn is_gated(&self) -> bool {
+        match &self.tasks {
+            Tasks::One(task) => task.is_gated(),
+            Tasks::Many(array) => array.gated > 0,
+        }
+    }
+
+    pub fn live_count(&self) -> u32 {
+        match &self.tasks {
+            Tasks::One(task) => task.live.into(),
+            Tasks::Many(array) => array.live,
+        }
+    }
+
+    /// The attempts that workers have.
+    pub fn live_attempts(&self) -> impl Iterator<Item = (AttemptId, &Task)> {
+        let live = self.runs(None).filter(|(_, _, task)| task.live);
+        live.flat_map(move |(span, _, task)| {
+            let indexes = match self.array().zip(span) {
+                Some((spec, span)) => Either::Left(spec.indexes(span).map(Some)),
+                None => Either::Right(std::iter::once(None)),
+            };
+            indexes.map(move |index| {
+                let id = JobId { job: self.number, task: index };
+                (AttemptId { id, attempt: task.attempt }, task)
+            })
+        })
+    }
+
+    /// The attempt to start next, and the time before which it may not.
+    pub fn next_attempt(&self) -> Option<(AttemptId, Time)> {
+        let index = match &self.tasks {
+            Tasks::One(_) => None,
+            Tasks::Many(array) => Some(array.spec.index_at(array.next_startable()?.1)),
+        };
+        let task = self.task(index).filter(|task| task.is_startable())?;
+        let id = JobId { job: self.number, task: index };
+        Some((AttemptId { id, attempt: task.attempt.saturating_add(1) }, task.not_before))
+    }
+
+    /// The event that ends a live attempt, with the decision whether another follows.
+    /// None if the attempt is stale.
+    pub fn conclude(
+        &self,
+        attempt: AttemptId,
+        started: Time,
+        ended: Time,
+        outcome: Outcome,
+    ) -> Option<Change> {
+        let task = self.task(attempt.id.task)?;
+        if !task.live || task.attempt != attempt.attempt {
+            return None;
+        }
+        let class = &self.class;
+        let lost = outcome.cause == Some(Cause::NodeLost);
+        let failed = !task.cancelling && !matches!(outcome.cause, None | Some(Cause::Cancelled));
+        let requeued =
+            failed && lost && class.requeue == Some(true) && task.requeues < MAX_REQUEUES;
+        let retried =
+            failed && task.retries_used < class.retries && !(lost && class.requeue == Some(false));
+        let retry_at = if requeued {
+            Some(ended)
+        } else {
+            retried.then(|| ended.plus_seconds(class.retry_delay_s))
+        };
+        let node = task.placement().map(|on| on.node.clone()).unwrap_or_default();
+        let event =
+            Event::Ended { attempt: attempt.attempt, node, started, outcome, retry_at, requeued };
+        Some(Change::new(attempt.id, ended, event))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Placement, sample};
+    use super::*;
+
+    fn request(job: &mut Job, event: Event) {
+        job.apply(&sample::change(job.number, event));
+    }
+
+    fn start(job: &mut Job) -> AttemptId {
+        let (attempt, _) = job.next_attempt().unwrap();
+        let event = Event::Started { attempt: attempt.attempt, on: Placement::default() };
+        job.apply(&Change::new(attempt.id, Time::ZERO, event));
+        attempt
+    }
+
+    fn end(job: &mut Job, attempt: AttemptId, cause: Option<Cause>) {
+        let outcome = Outcome { cause, ..Outcome::default() };
+        let change = job.conclude(attempt, Time::ZERO, Time::ZERO, outcome).unwrap();
+        job.apply(&change);
+    }
+
+    fn attempts_until_the_end(fields: &str, cause: Cause) -> u32 {
+        let mut job = sample::job(1, fields);
+        while !job.has_ended() {
+            let attempt = start(&mut job);
+            end(&mut job, attempt, Some(cause));
+        }
+        job.task(None).unwrap().attempt
+    }
+
+    #[test]
+    fn a_job_runs_again_only_as_often_as_it_allows() {
+        assert_eq!(attempts_until_the_end("", Cause::Exit), 1);
+        assert_eq!(attempts_until_the_end("", Cause::NodeLost), 1);
+        assert_eq!(attempts_until_the_end(r#""retries":2"#, Cause::Exit), 3);
+        assert_eq!(attempts_until_the_end(r#""retries":2"#, Cause::Cancelled), 1);
+        assert_eq!(attempts_until_the_end(r#""requeue":true"#, Cause::Exit), 1);
+        assert_eq!(attempts_until_the_end(r#""requeue":true"#, Cause::NodeLost), 6);
+        assert_eq!(attempts_until_the_end(r#""retries":2,"requeue":false"#, Cause::NodeLost), 1);
+    }
+
+    #[test]
+    fn a_result_that_beats_a_cancellation_stands_and_is_not_retried() {
+        for (cause, state) in [(None, State::Finished), (Some(Cause::Exit), State::Failed)] {
+            let mut job = sample::job(1, r#""retries":3"#);
+            let attempt = start(&mut job);
+            request(&mut job, Event::Cancel { by: "owner".into() });
+            assert_eq!(job.state(), State::Running);
+            end(&mut job, attempt, cause);
+            assert_eq!(job.state(), state);
+        }
+    }
+
+    #[test]
+    fn a_stale_result_is_ignored_after_a_rerun() {
+        let mut job = sample::job(1, "");
+        let first = start(&mut job);
+        let stale = job.conclude(first, Time::ZERO, Time::ZERO, Outcome::default()).unwrap();
+        job.apply(&stale);
+        request(&mut job, Event::Rerun);
+        assert_eq!(start(&mut job).attempt, 2);
+        job.apply(&stale);
+        assert_eq!(job.state(), State::Running);
+        assert!(job.conclude(first, Time::ZERO, Time::ZERO, Outcome::default()).is_none());
+    }
+
+    #[test]
+    fn the_largest_array_is_throttled_and_stays_a_few_runs() {
+        let mut job = sample::job(1, r#""array":"2-20000000:2%2""#);
+        for _ in 0..100 {
+            let pair = [start(&mut job), start(&mut job)];
+            assert!(job.next_attempt().is_none());
+            pair.into_iter().rev().for_each(|attempt| end(&mut job, attempt, None));
+        }
+        assert_eq!(job.next_attempt().unwrap().0.id.to_string(), "1.402");
+        request(&mut job, Event::Cancel { by: "owner".into() });
+        assert_eq!(job.runs(None).count(), 2);
+        assert_eq!(job.counts(None).of(State::Cancelled), 9_999_800);
+    }
+}

@@ -1,0 +1,51 @@
+//! What a job is: ids, the description, events, and the lifecycle that replays them.
+//!
+//! Nothing here does I/O or reads a clock.
+
+mod array;
+mod dependency;
+mod description;
+mod event;
+mod id;
+mod indexes;
+mod lifecycle;
+mod shape;
+mod task;
+mod text;
+mod time;
+pub mod units;
+
+pub use array::Counts;
+pub use dependency::{Condition, Dependency, Gate, Parent, Relation, Verdict};
+pub use description::{Accepted, Description, Digest, OpenMode};
+pub use event::{Cause, Change, Event, Outcome, Placement, Usage};
+pub use id::{AttemptId, JobId, Selector, Span};
+pub use indexes::{ArraySpec, MAX_TASKS};
+pub use lifecycle::{Class, Job};
+pub use shape::{Gpus, Shape};
+pub use task::{State, Task};
+pub use text::{Bytes, counted, printable, reword_unknown_key, suggestion};
+pub use time::Time;
+
+/// Implements serde for a type through its `Display` and `FromStr`, so that files spell it
+/// the way the command line does.
+macro_rules! serde_as_text {
+    ($name:ty) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+                out.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                let text = String::deserialize(input)?;
+                text.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;
+
+#[cfg(test)]
+pub mod sample;

@@ -1,0 +1,30 @@
+//! gridmill manages batch jobs from a control directory of plain files.
+//!
+//! The product is its commands. This library is their shared code, and exports nothing but their
+//! entry points. `docs/architecture.md` describes the modules; each uses only those listed after it.
+
+mod cli;
+
+mod manager;
+
+mod site;
+
+mod worker;
+
+mod control;
+
+mod sys;
+
+mod schedule;
+mod wire;
+
+mod describe;
+
+mod config;
+
+mod job;
+
+pub use cli::{
+    cancel_main, gm_ctl_main, gm_jobs_main, gm_nodes_main, gm_wait_main, gm_worker_main,
+    gridmill_main, queue_main, show_main, submit_main,
+};

@@ -1,0 +1,158 @@
+//! The manager's work that is off its loop, and the ways in which the loop is woken.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+
+use crate::control::{Control, Scribe};
+use crate::site;
+use crate::sys::files;
+
+/// How long the scribe gathers records when nobody waits for their files.
+const SCRIBE_DELAY: Duration = Duration::from_millis(25);
+const INDEX_DELAY: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_secs(1);
+const SLOW_TIMER: Duration = Duration::from_secs(60);
+
+/// Tells a thread that it has work, at no cost if it has been told already.
+#[derive(Default)]
+struct Bell {
+    /// Zero, or how urgent the work is.
+    level: Mutex<u8>,
+    rung: Condvar,
+}
+
+const SOON: u8 = 1;
+const NOW: u8 = 2;
+
+impl Bell {
+    fn level(&self) -> MutexGuard<'_, u8> {
+        self.level.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn ring(&self, level: u8) {
+        let mut current = self.level();
+        if *current < level {
+            *current = level;
+            self.rung.notify_one();
+        }
+    }
+
+    fn wait_for(&self, level: u8, patience: Duration) {
+        drop(self.rung.wait_timeout_while(self.level(), patience, |current| *current < level));
+    }
+
+    /// Runs `chore` at once, then `delay` after each ring, and after `period` without one.
+    fn serve(
+        name: &'static str,
+        delay: Duration,
+        period: Duration,
+        mut chore: impl FnMut(bool) -> Result<()> + Send + 'static,
+    ) -> Result<Arc<Bell>> {
+        let bell = Arc::new(Bell::default());
+        let heard = bell.clone();
+        std::thread::Builder::new().name(name.into()).spawn(move || {
+            let mut last_error = None;
+            loop {
+                let urgent = std::mem::take(&mut *heard.level()) == NOW;
+                let error = chore(urgent).err().map(|error| format!("{error:#}"));
+                if let Some(error) = error.as_ref().filter(|_| error != last_error) {
+                    log::error!("{name}: {error}");
+                }
+                last_error = error;
+                heard.wait_for(SOON, if last_error.is_some() { RETRY } else { period });
+                heard.wait_for(NOW, delay);
+            }
+        })?;
+        Ok(bell)
+    }
+}
+
+pub struct Chores {
+    pub waker: Arc<EventFd>,
+    scribe: Arc<Bell>,
+    indexer: Arc<Bell>,
+    /// The sequence number that the jobs' own files have reached.
+    applied: Arc<AtomicU64>,
+    /// None if the kernel has no watch to spare.
+    watcher: Option<RecommendedWatcher>,
+}
+
+impl Chores {
+    pub fn start(control: &Control) -> Result<Chores> {
+        let waker = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        let applied = Arc::new(AtomicU64::new(0));
+        let own = control.clone();
+        let indexer = Bell::serve("indexer", INDEX_DELAY, SLOW_TIMER, move |_| {
+            own.keep_up().inspect(|()| crate::sys::process::return_free_memory())
+        })?;
+        let (mut scribe, reached, wake, index) =
+            (Scribe::new(control), applied.clone(), waker.clone(), indexer.clone());
+        let scribe = Bell::serve("scribe", SCRIBE_DELAY, SLOW_TIMER, move |urgent| {
+            reached.store(scribe.catch_up()?.seq, Ordering::Release);
+            index.ring(SOON);
+            if urgent {
+                wake.write(1)?;
+            }
+            Ok(())
+        })?;
+        // No event tells of a write on another host.
+        let period = if files::is_local(control.root()) { SLOW_TIMER } else { RETRY };
+        let own = control.clone();
+        let porter = Bell::serve("porter", Duration::ZERO, period, move |_| {
+            own.serve_incoming(|request| site::serve(&own, request))
+        })?;
+        let watcher = watch(control, waker.clone(), porter).inspect_err(|error| {
+            log::warn!("polling the journal, as it cannot be watched: {error}")
+        });
+        Ok(Chores { waker, scribe, indexer, applied, watcher: watcher.ok() })
+    }
+
+    /// How long the loop may sleep, to cover for events that are lost or never come.
+    pub fn longest_sleep(&self) -> Duration {
+        if self.watcher.is_some() { Duration::from_secs(5) } else { Duration::from_millis(100) }
+    }
+
+    pub fn journal_has_grown(&self) {
+        self.scribe.ring(SOON);
+        self.indexer.ring(SOON);
+    }
+
+    /// Has the scribe write now, and wake the loop when it has.
+    pub fn hurry(&self) {
+        self.scribe.ring(NOW);
+    }
+
+    pub fn applied(&self) -> u64 {
+        self.applied.load(Ordering::Acquire)
+    }
+}
+
+fn watch(
+    control: &Control,
+    waker: Arc<EventFd>,
+    porter: Arc<Bell>,
+) -> notify::Result<RecommendedWatcher> {
+    let (head, incoming) = (control.head_path(), control.incoming_directory());
+    let handler = move |event: notify::Result<notify::Event>| {
+        let paths = event.map(|event| event.paths).unwrap_or_default();
+        if paths.iter().any(|path| path.starts_with(&incoming)) {
+            porter.ring(NOW);
+        }
+        // An overflow or an error has no path, and anything may have happened.
+        if paths.is_empty() || paths.contains(&head) {
+            let _ = waker.write(1);
+        }
+    };
+    // Not writes: the manager keeps its files open, and so does not wake itself.
+    let kinds = EventKindMask::ACCESS_CLOSE | EventKindMask::MODIFY_NAME | EventKindMask::REMOVE;
+    let mut watcher =
+        RecommendedWatcher::new(handler, notify::Config::default().with_event_kinds(kinds))?;
+    watcher.watch(&control.journal_directory(), RecursiveMode::NonRecursive)?;
+    watcher.watch(&control.incoming_directory(), RecursiveMode::NonRecursive)?;
+    Ok(watcher)
+}

@@ -1,0 +1,246 @@
+//! One turn of the manager: take in what has happened, decide, commit, and only then act.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::engine::{Engine, Order};
+use super::launch::Launcher;
+use super::link::Link;
+use super::local::{Contact, LocalWorker};
+use crate::config::Config;
+use crate::control::{ALL_JOBS, Control, JOBS_PER_GROUP, Journal, Position, Switches, View};
+use crate::job::{Cause, Event, Job, Outcome};
+use crate::schedule::{NodeIndex, NodeSpec, Scheduler, Situation};
+use crate::sys;
+use crate::wire::worker::{Report, Spool, ToWorker};
+
+const LOCAL: NodeIndex = 0;
+const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
+
+/// Everything that is derived from the control directory. After any error it is loaded afresh.
+pub struct Core {
+    control: Control,
+    journal: Journal,
+    pub engine: Engine,
+    /// How far the engine has seen the journal.
+    pub position: Position,
+    launcher: Launcher,
+    /// By node.
+    pub links: Vec<Link>,
+    local: LocalWorker,
+    pub switches: Switches,
+    disk_full: bool,
+    /// For the next turn: a departed worker's results, and starts that failed here.
+    spool: Option<Spool>,
+    unlaunched: Vec<Report>,
+}
+
+/// Reads ended jobs from the index, keeping the group that was last asked for.
+fn archive(control: &Control) -> impl FnMut(u64) -> Result<Option<Job>> {
+    let mut open: Option<(u64, View)> = None;
+    move |number| {
+        let first = number - number % JOBS_PER_GROUP;
+        let view = match open.take().filter(|(start, _)| *start == first) {
+            Some(same) => same,
+            None => (first, control.view(first..=first + (JOBS_PER_GROUP - 1))?),
+        };
+        Ok(open.insert(view).1.get_even_if_cleaned(number)?.cloned())
+    }
+}
+
+impl Core {
+    pub fn load(control: &Control, config: &Config, node: NodeSpec) -> Result<Core> {
+        control.make_directories()?;
+        let mut journal = Journal::open(control)?;
+        drop(journal.lock()?);
+        let mut view = control.view(ALL_JOBS)?;
+        if view.has_lost_records() {
+            control.repair_and_log()?;
+            view = control.view(ALL_JOBS)?;
+        }
+        let mut scheduler = Scheduler::new(config);
+        scheduler.add_node(node);
+        let mut engine = Engine::new(scheduler);
+        let position = view.position();
+        view.for_each(false, |job| engine.admit(job))?;
+        Ok(Core {
+            control: control.clone(),
+            journal,
+            engine,
+            position,
+            launcher: Launcher::new(control, config.node.kill_grace.0),
+            links: vec![Link::default()],
+            local: LocalWorker::new(control, config.node.cgroup.clone()),
+            switches: control.switches()?,
+            disk_full: false,
+            spool: None,
+            unlaunched: Vec::new(),
+        })
+    }
+
+    /// When there will be something to do even if nothing happens.
+    pub fn deadline(&self) -> Option<Instant> {
+        let now = Instant::now();
+        let deadlines = [
+            (self.spool.is_some() || !self.unlaunched.is_empty()).then_some(now),
+            self.links[LOCAL].channel.is_none().then_some(self.local.next_try),
+            self.disk_full.then_some(now + FULL_DISK_RETRY),
+            self.engine.next_timer().and_then(|time| now.checked_add(time.since(sys::now()))),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    pub fn turn(&mut self) -> Result<()> {
+        let Core { control, journal, engine, position, launcher, .. } = self;
+        let mut observe = |engine: &mut Engine, to: Position| -> Result<()> {
+            let mut archive = archive(control);
+            let lost = control.read_journal(*position, to, &ALL_JOBS, |record| {
+                let Some(change) = record.change() else { return Ok(()) };
+                engine.observe(record.seq, &change, &mut archive)?;
+                if let Event::Submitted(accepted) = change.event {
+                    launcher.remember(change.job, *accepted);
+                }
+                Ok(())
+            })?;
+            anyhow::ensure!(lost == 0, "the journal has lost {lost} records");
+            *position = to.max(*position);
+            Ok(())
+        };
+        // The bulk of it before the lock, so that submitters do not wait for the reading.
+        if let Some(head) = journal.peek() {
+            observe(engine, head)?;
+        }
+        let mut locked = journal.lock()?;
+        observe(engine, locked.head())?;
+
+        let now = sys::now();
+        if let Some(spool) = self.spool.take() {
+            engine.inherit(LOCAL, spool, now);
+        }
+        self.unlaunched.drain(..).for_each(|report| engine.end(report));
+        for (node, link) in self.links.iter_mut().enumerate() {
+            while let Some(message) = link.next_message() {
+                engine.hear(node, message, now);
+            }
+            let drained = self.switches.drained.contains_key(&engine.scheduler.node(node).name);
+            engine.scheduler.set_open(node, link.greeted.is_some() && !drained);
+        }
+        // Jobs started on a full disk would only fail, one after another.
+        let room = if engine.is_idle() {
+            Ok(())
+        } else {
+            locked.ensure_room(0, engine.live_count() as u64)
+        };
+        if let Some(error) = room.as_ref().err().filter(|_| !self.disk_full) {
+            log::error!("starting no jobs: {error:#}");
+        }
+        self.disk_full = room.is_err();
+        engine.decide(now, !self.disk_full && !self.switches.paused, &mut archive(control))?;
+
+        let mut changes = std::mem::take(&mut engine.changes);
+        locked.append(&mut changes)?;
+        *position = locked.head();
+        drop(locked);
+        self.act();
+        if log::log_enabled!(log::Level::Debug) {
+            changes.iter().for_each(|change| log::debug!("{}", serde_json::json!(change)));
+        }
+        Ok(())
+    }
+
+    fn act(&mut self) {
+        let mut orders = std::mem::take(&mut self.engine.orders);
+        // Starts first, since a slot is waiting for each.
+        orders.sort_by_key(|(_, order)| matches!(order, Order::Acknowledge(_)));
+        for (node, order) in orders {
+            let link = &mut self.links[node];
+            match order {
+                Order::Start { attempt, gpus, follows } => {
+                    match self.launcher.start(
+                        attempt,
+                        self.engine.scheduler.node(node),
+                        &gpus,
+                        follows,
+                    ) {
+                        Ok(start) => link.post_start(start),
+                        Err(error) => {
+                            let outcome = Outcome::failure(Cause::Start, format!("{error:#}"));
+                            let now = sys::now();
+                            self.unlaunched.push(Report {
+                                attempt,
+                                started: now,
+                                ended: now,
+                                outcome,
+                            });
+                        }
+                    }
+                }
+                Order::Control(attempt, control) => link.post(&ToWorker::Control(attempt, control)),
+                Order::Acknowledge(attempts) => link.post(&ToWorker::Acknowledge(attempts)),
+                Order::Sweep(lost) => link.post(&ToWorker::Sweep(lost)),
+            }
+        }
+        self.links
+            .iter_mut()
+            .filter_map(|link| link.channel.as_mut())
+            .for_each(|channel| channel.flush());
+        self.keep_local_worker();
+    }
+
+    fn keep_local_worker(&mut self) {
+        let link = &mut self.links[LOCAL];
+        if link.greeted.is_some() {
+            return self.local.has_answered();
+        }
+        if link.channel.is_some() || Instant::now() < self.local.next_try {
+            return;
+        }
+        match self.local.contact() {
+            Ok(Contact::Linked(channel)) => {
+                link.attach(channel, self.control.site_id());
+                if self.local.keeps_failing() {
+                    let log = self.control.crash_log_path();
+                    link.fault
+                        .get_or_insert(format!("gm-worker keeps ending; see {}", log.display()));
+                }
+            }
+            Ok(Contact::Gone(spool)) => self.spool = Some(spool),
+            Err(error) => {
+                let fault = format!("{error:#}");
+                if link.fault.as_ref() != Some(&fault) {
+                    log::error!("{fault}");
+                }
+                link.fault = Some(fault);
+            }
+        }
+    }
+
+    /// Whether every node's worker has answered, or is known not to.
+    pub fn has_heard_from_nodes(&self) -> bool {
+        self.links.iter().all(|link| link.greeted.is_some() || link.fault.is_some())
+    }
+
+    pub fn retire(&mut self) {
+        self.engine.retire().into_iter().for_each(|job| self.launcher.forget(job));
+    }
+
+    /// Runs `leave` under the journal's lock if nothing has been appended since the last turn.
+    pub fn if_nothing_is_new(&mut self, leave: impl FnOnce()) -> Result<bool> {
+        let locked = self.journal.lock()?;
+        Ok((locked.head().seq == self.position.seq).then(leave).is_some())
+    }
+
+    pub fn situation(&self) -> Situation {
+        let mut situation = self.engine.scheduler.situation();
+        (situation.paused, situation.disk_full) = (self.switches.paused, self.disk_full);
+        for (load, link) in situation.nodes.iter_mut().zip(&self.links) {
+            load.drained = self.switches.drained.get(&load.spec.name).cloned();
+            load.fault.clone_from(&link.fault);
+            if let Some((pid, cgroup)) = &link.greeted {
+                (load.worker, load.cgroup) = (Some(*pid), cgroup.clone());
+            }
+        }
+        situation
+    }
+}

@@ -1,0 +1,322 @@
+//! The manager's decisions: records and workers' messages in, changes and orders out.
+//!
+//! It does no I/O and reads no clock. Its caller makes the changes durable before it carries out
+//! the orders, or else throws the engine away and loads another.
+
+mod followers;
+mod gates;
+mod workers;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::job::{AttemptId, Change, Class, Event, Job, Placement, State, Task, Time};
+use crate::schedule::{NodeIndex, Scheduler};
+use crate::wire::worker::{Begun, Control};
+use gates::Gates;
+
+/// Finds the jobs that have ended, which the engine does not keep.
+pub type Archive<'a> = &'a mut dyn FnMut(u64) -> Result<Option<Job>>;
+
+#[derive(Debug, PartialEq)]
+pub enum Order {
+    Start { attempt: AttemptId, gpus: Vec<String>, follows: bool },
+    Control(AttemptId, Control),
+    Acknowledge(Vec<AttemptId>),
+    Sweep(Vec<Begun>),
+}
+
+struct Entry {
+    job: Job,
+    /// The priority with which it stands in the scheduler's line.
+    in_line: Option<i32>,
+    /// When its next task may start, if that is still to come.
+    timer: Option<Time>,
+}
+
+/// An attempt that a worker has.
+struct Live {
+    node: NodeIndex,
+    /// False for a follower, which books nothing until it begins.
+    begun: bool,
+    told: Option<Control>,
+}
+
+#[derive(Default)]
+pub struct Engine {
+    pub scheduler: Scheduler,
+    jobs: BTreeMap<u64, Box<Entry>>,
+    live: BTreeMap<AttemptId, Live>,
+    /// The id of each node's worker.
+    workers: BTreeMap<NodeIndex, String>,
+    timers: BTreeSet<(Time, u64)>,
+    gates: Gates,
+    /// How long the tasks of arrays that may have followers have lately taken, in milliseconds.
+    paces: BTreeMap<u64, u64>,
+    /// Jobs whose place in line is out of date.
+    stale: BTreeSet<u64>,
+    /// Jobs whose live attempts may need an order.
+    requested: BTreeSet<u64>,
+    recent_class: Arc<Class>,
+    pub changes: Vec<Change>,
+    pub orders: Vec<(NodeIndex, Order)>,
+    /// Jobs that have changed since [`Engine::retire`].
+    pub touched: BTreeSet<u64>,
+}
+
+impl Engine {
+    pub fn new(scheduler: Scheduler) -> Engine {
+        Engine { scheduler, ..Engine::default() }
+    }
+
+    pub fn job(&self, number: u64) -> Option<&Job> {
+        self.jobs.get(&number).map(|entry| &entry.job)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.jobs.is_empty()
+    }
+
+    pub fn live_count(&self) -> usize {
+        self.live.len()
+    }
+
+    pub fn next_timer(&self) -> Option<Time> {
+        self.timers.first().map(|(time, _)| *time)
+    }
+
+    /// Takes on an unfinished job.
+    pub fn admit(&mut self, mut job: Job) {
+        let number = job.number;
+        job.share_class(&mut self.recent_class);
+        self.gates.admit(&job);
+        if job.live_count() > 0 {
+            self.requested.insert(number);
+        }
+        self.stale.insert(number);
+        self.jobs.insert(number, Box::new(Entry { job, in_line: None, timer: None }));
+    }
+
+    /// Takes in a record that someone else wrote.
+    pub fn observe(&mut self, seq: u64, change: &Change, archive: Archive) -> Result<()> {
+        let number = change.job;
+        match (self.jobs.get_mut(&number), &change.event) {
+            (Some(entry), event) => {
+                entry.job.replay(seq, change);
+                if *event == Event::Rerun {
+                    self.gates.admit(&entry.job);
+                }
+                self.requested.insert(number);
+            }
+            (None, Event::Submitted(accepted)) => {
+                let mut job = Job::new(number, change.time, accepted);
+                job.seq = seq;
+                self.admit(job);
+                return Ok(());
+            }
+            (None, Event::Rerun) => match archive(number)?.filter(|job| !job.cleaned) {
+                Some(job) => self.admit(job),
+                None => return Ok(()),
+            },
+            (None, _) => return Ok(()),
+        }
+        self.note(change);
+        Ok(())
+    }
+
+    /// Decides that something has happened.
+    fn record(&mut self, change: Change) {
+        if let Some(entry) = self.jobs.get_mut(&change.job) {
+            entry.job.apply(&change);
+            self.note(&change);
+            self.changes.push(change);
+        }
+    }
+
+    fn note(&mut self, change: &Change) {
+        self.stale.insert(change.job);
+        self.touched.insert(change.job);
+        if let Some(entry) = self.jobs.get(&change.job) {
+            self.gates.note(&entry.job, change.tasks);
+        }
+    }
+
+    /// Draws the consequences of all that has been taken in, and starts what can start.
+    pub fn decide(&mut self, now: Time, may_start: bool, archive: Archive) -> Result<()> {
+        self.serve_requests();
+        self.review_gates(now, archive)?;
+        while let Some((_, number)) = self.timers.first().copied().filter(|(time, _)| *time <= now)
+        {
+            self.timers.pop_first();
+            self.stale.insert(number);
+        }
+        loop {
+            self.update_line(now);
+            self.start_jobs(now, may_start);
+            // A start can be what another job depends on.
+            if !self.gates.has_work() {
+                break;
+            }
+            self.review_gates(now, archive)?;
+        }
+        self.tend_followers(now, may_start);
+        self.update_line(now);
+        Ok(())
+    }
+
+    fn start_jobs(&mut self, now: Time, may_start: bool) {
+        let (mut pass, resumed) = self.scheduler.begin(now);
+        for attempt in resumed {
+            self.record(Change::new(attempt.id, now, Event::Resumed));
+            self.rebook(attempt);
+            self.align(attempt);
+        }
+        while may_start && let Some(offer) = self.scheduler.next(&mut pass) {
+            if let Some((attempt, _)) = self.job(offer.job).and_then(Job::next_attempt) {
+                let on = self.placement(offer.node, offer.gpus.clone());
+                self.begin(attempt, offer.node, on, now);
+                let order = Order::Start { attempt, gpus: offer.gpus, follows: false };
+                self.orders.push((offer.node, order));
+            }
+            self.stale.insert(offer.job);
+            self.update_line(now);
+        }
+    }
+
+    fn placement(&self, node: NodeIndex, gpus: Vec<String>) -> Placement {
+        let worker = self.workers.get(&node).cloned().unwrap_or_default();
+        Placement { node: self.scheduler.node(node).name.clone(), worker, gpus }
+    }
+
+    fn begin(&mut self, attempt: AttemptId, node: NodeIndex, on: Placement, time: Time) {
+        self.record(Change::new(attempt.id, time, Event::Started { attempt: attempt.attempt, on }));
+        let told = self.live.get(&attempt).and_then(|live| live.told);
+        self.live.insert(attempt, Live { node, begun: true, told });
+        self.rebook(attempt);
+    }
+
+    fn task(&self, attempt: AttemptId) -> Option<(&Job, &Task)> {
+        let job = self.job(attempt.id.job)?;
+        let task = job.task(attempt.id.task)?;
+        (task.live && task.attempt == attempt.attempt).then_some((job, task))
+    }
+
+    /// Books an attempt that has begun, as its task now stands.
+    fn rebook(&mut self, attempt: AttemptId) {
+        let Some(((job, task), live)) = self.task(attempt).zip(self.live.get(&attempt)) else {
+            return;
+        };
+        let Some((details, started)) = task.details.as_deref().zip(task.started()) else { return };
+        let ends = job
+            .class
+            .shape
+            .wall_time_s
+            .map(|limit| started.plus_seconds(limit + details.suspended_s));
+        let gpus = task.placement().map(|on| on.gpus.clone()).unwrap_or_default();
+        let (class, node) = (job.class.clone(), live.node);
+        self.scheduler.book(attempt, node, &class, &gpus, ends);
+    }
+
+    fn forget(&mut self, attempt: AttemptId) {
+        if let Some(live) = self.live.remove(&attempt) {
+            self.scheduler.release(attempt, live.node);
+        }
+    }
+
+    /// Brings the bookings and the workers into line with what others have recorded.
+    fn serve_requests(&mut self) {
+        for number in std::mem::take(&mut self.requested) {
+            let known: Vec<_> =
+                self.live.range(AttemptId::all_of(number)).map(|(id, _)| *id).collect();
+            for attempt in known {
+                if self.task(attempt).is_none() {
+                    self.forget(attempt);
+                }
+            }
+            let attempts = self.job(number).into_iter().flat_map(Job::live_attempts);
+            let attempts: Vec<_> = attempts
+                .map(|(attempt, task)| {
+                    // A node that is not known is this host under an earlier name.
+                    let node = task.placement().and_then(|on| self.scheduler.find_node(&on.node));
+                    (
+                        attempt,
+                        Live { node: node.unwrap_or(0), begun: !task.is_assigned(), told: None },
+                    )
+                })
+                .collect();
+            for (attempt, live) in attempts {
+                if let std::collections::btree_map::Entry::Vacant(place) = self.live.entry(attempt)
+                {
+                    place.insert(live);
+                    self.rebook(attempt);
+                }
+                self.align(attempt);
+            }
+        }
+    }
+
+    /// Tells an attempt's worker what its task's state calls for, unless it has been told.
+    fn align(&mut self, attempt: AttemptId) {
+        let Some((_, task)) = self.task(attempt) else { return };
+        let (state, cancelling, continuing) = (task.state, task.cancelling, task.continuing);
+        let Some(live) = self.live.get(&attempt) else { return };
+        if state == State::Suspended {
+            self.scheduler.suspend(attempt, live.node, continuing);
+        }
+        match state {
+            _ if cancelling => self.tell(attempt, Control::Cancel),
+            State::Suspended => self.tell(attempt, Control::Suspend),
+            State::Held => self.tell(attempt, Control::Recall),
+            State::Running if live.told == Some(Control::Suspend) => {
+                self.tell(attempt, Control::Resume)
+            }
+            _ => {}
+        }
+    }
+
+    fn tell(&mut self, attempt: AttemptId, control: Control) {
+        if let Some(live) = self.live.get_mut(&attempt).filter(|live| live.told != Some(control)) {
+            live.told = Some(control);
+            self.orders.push((live.node, Order::Control(attempt, control)));
+        }
+    }
+
+    fn update_line(&mut self, now: Time) {
+        while let Some(number) = self.stale.pop_first() {
+            let Some(entry) = self.jobs.get_mut(&number) else { continue };
+            let Entry { job, in_line, timer } = &mut **entry;
+            let not_before = job.next_attempt().map(|(_, time)| time);
+            let standing = not_before.filter(|time| *time <= now).map(|_| job.priority);
+            if standing != *in_line {
+                if let Some(priority) = std::mem::replace(in_line, standing) {
+                    self.scheduler.dequeue(number, priority, &job.class);
+                }
+                if let Some(priority) = standing {
+                    self.scheduler.enqueue(number, priority, &job.class);
+                }
+            }
+            if let Some(old) = std::mem::replace(timer, not_before.filter(|time| *time > now)) {
+                self.timers.remove(&(old, number));
+            }
+            self.timers.extend(timer.map(|time| (time, number)));
+        }
+    }
+
+    /// Lets go of the jobs that have ended, once the archive can be asked about them.
+    pub fn retire(&mut self) -> Vec<u64> {
+        let mut ended = Vec::from_iter(std::mem::take(&mut self.touched));
+        ended.retain(|number| self.job(*number).is_some_and(Job::has_ended));
+        for number in &ended {
+            self.paces.remove(number);
+            if let Some(entry) = self.jobs.remove(number) {
+                self.gates.retire(&entry.job);
+            }
+        }
+        ended
+    }
+}
+
+#[cfg(test)]
+mod simulation;

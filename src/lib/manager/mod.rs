@@ -1,0 +1,340 @@
+//! The manager: one loop that wakes, takes a turn, and answers the commands that wait on it.
+//!
+//! It may be killed at any moment. Everything that it knows is loaded from the control directory
+//! and from its workers, and loading again is also how it reloads and recovers from an error.
+
+mod chores;
+mod clients;
+mod cycle;
+mod engine;
+mod launch;
+mod link;
+mod local;
+mod logging;
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nix::sys::signal::Signal;
+
+use crate::config::Config;
+use crate::control::Control;
+use crate::sys::channel;
+use crate::sys::lock::Lock;
+use crate::sys::wait::{self, Signals};
+use crate::sys::{hardware, login, process};
+use crate::wire::manager::{Answer, Ask, Notice};
+use chores::Chores;
+use clients::Client;
+use cycle::Core;
+use logging::Log;
+
+const RELOAD_AFTER_ERROR: Duration = Duration::from_secs(1);
+/// Descriptors that are kept from clients, for the manager's own files.
+const RESERVED_DESCRIPTORS: u64 = 100;
+/// How long a question about the nodes waits for their workers to answer a new manager.
+const GREETING_PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tenure {
+    /// Started by a command that had work for it; it leaves when that has long been done.
+    OnDemand,
+    Detached,
+    Foreground,
+}
+
+struct Manager {
+    control: Control,
+    /// It does not leave when idle.
+    stays: bool,
+    lock: Lock,
+    config: Config,
+    notice: Notice,
+    log: Log,
+    chores: Chores,
+    listener: UnixListener,
+    signals: Signals,
+    clients: Vec<Client>,
+    max_clients: usize,
+    /// Why there is none, if it could not be loaded.
+    core: Result<Core, String>,
+    /// When the core was last loaded or dropped.
+    loaded: Instant,
+    last_busy: Instant,
+    next_inspection: Instant,
+    stopping: bool,
+}
+
+/// Reads the configuration and detects the node.
+fn survey(control: &Control) -> Result<(Config, Notice)> {
+    let text = control.config_text()?;
+    let config = control.parse_config(&text)?;
+    let notice = Notice {
+        pid: std::process::id(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        config: text,
+        node: hardware::node(&config.node, true),
+        logout_warning: login::logout_warning(),
+    };
+    Ok((config, notice))
+}
+
+pub fn run(control: Control, lock: Lock, tenure: Tenure) -> Result<()> {
+    let signals = Signals::catch(&[Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])?;
+    control.withdraw_notice();
+    control.make_directories()?;
+    let (config, notice) = survey(&control)?;
+    let log = Log::start(&control, config.log_level, tenure == Tenure::Foreground);
+    log::info!("gridmill {} is managing {}", notice.version, control.root().display());
+    let descriptors = process::raise_file_limit()?;
+    let mut manager = Manager {
+        chores: Chores::start(&control)?,
+        listener: channel::listen(&control.manager_socket())?,
+        control,
+        stays: tenure != Tenure::OnDemand,
+        lock,
+        config,
+        notice,
+        log,
+        signals,
+        clients: Vec::new(),
+        max_clients: descriptors.saturating_sub(RESERVED_DESCRIPTORS).max(8) as usize,
+        core: Err(String::new()),
+        loaded: Instant::now(),
+        last_busy: Instant::now(),
+        next_inspection: Instant::now(),
+        stopping: false,
+    };
+    manager.load();
+    loop {
+        manager.turn();
+        if manager.is_done() {
+            break;
+        }
+        manager.sleep()?;
+    }
+    log::info!("stopped");
+    Ok(())
+}
+
+impl Manager {
+    fn load(&mut self) {
+        if let Err(error) = self.control.publish_notice(&self.notice) {
+            log::warn!("{error:#}");
+        }
+        // The old one goes first, so that its memory and its link are free.
+        self.fail(String::new());
+        match Core::load(&self.control, &self.config, self.notice.node.clone()) {
+            Ok(core) => (self.core, self.loaded) = (Ok(core), Instant::now()),
+            Err(error) => self.fail(format!("{error:#}")),
+        }
+    }
+
+    fn fail(&mut self, why: String) {
+        if !why.is_empty() {
+            log::error!("{why}; starting over from what is on disk");
+        }
+        (self.core, self.loaded) = (Err(why), Instant::now());
+        // They reconnect, and so miss nothing that happens meanwhile.
+        self.clients.retain(|client| !client.is_watching());
+    }
+
+    fn reload(&mut self) -> Result<()> {
+        let (config, notice) = survey(&self.control).inspect_err(|error| {
+            log::error!("keeping the old configuration: {error:#}");
+        })?;
+        self.log.set_level(config.log_level);
+        (self.config, self.notice) = (config, notice);
+        self.load();
+        log::info!("the configuration was read again");
+        Ok(())
+    }
+
+    fn turn(&mut self) {
+        if self.core.is_err() && self.loaded.elapsed() >= RELOAD_AFTER_ERROR {
+            self.load();
+        }
+        if let Ok(core) = &mut self.core {
+            let before = core.position;
+            match core.turn() {
+                Ok(()) if core.position == before => {}
+                Ok(()) => {
+                    self.chores.journal_has_grown();
+                    self.last_busy = Instant::now();
+                }
+                Err(error) => self.fail(format!("{error:#}")),
+            }
+        }
+        self.serve_clients();
+    }
+
+    fn serve_clients(&mut self) {
+        let mut clients = std::mem::take(&mut self.clients);
+        if let Ok(core) = &self.core {
+            clients.iter_mut().for_each(|client| client.follow(&core.engine, core.position.seq));
+        }
+        let loaded = self.loaded;
+        for client in &mut clients {
+            while let Some(ask) = client.channel.take() {
+                if let Some(answer) = self.answer(ask, client) {
+                    client.channel.post(&answer);
+                }
+            }
+        }
+        let patient = self.loaded.elapsed() < GREETING_PATIENCE;
+        for client in &mut clients {
+            if client.wants_situation
+                && !(patient && self.core.as_ref().is_ok_and(|core| !core.has_heard_from_nodes()))
+            {
+                client.wants_situation = false;
+                client.channel.post(&match &self.core {
+                    Ok(core) => Answer::Situation(core.situation()),
+                    Err(why) => Answer::Refused(why.clone()),
+                });
+            }
+            if client.release(self.chores.applied()) {
+                self.chores.hurry();
+            }
+            client.channel.flush();
+        }
+        let reloaded = self.loaded != loaded;
+        clients.retain(|client| !(client.channel.is_closed() || reloaded && client.is_watching()));
+        self.clients = clients;
+        if let Ok(core) = &mut self.core {
+            core.retire();
+        }
+    }
+
+    fn answer(&mut self, ask: Ask, client: &mut Client) -> Option<Answer> {
+        let outcome = match (ask, &mut self.core) {
+            (Ask::Situation, _) => {
+                client.wants_situation = true;
+                return None;
+            }
+            (Ask::Watch(ids), Ok(core)) => {
+                client.watch(ids, &core.engine, core.position.seq);
+                return None;
+            }
+            (Ask::Watch(ids), Err(_)) => return Some(Answer::NotHeld(ids)),
+            (Ask::ReadSwitches, Ok(core)) => {
+                self.control.switches().map(|read| core.switches = read)
+            }
+            (Ask::ReadSwitches, Err(_)) => Ok(()),
+            (Ask::Reload, _) => self.reload(),
+            (Ask::Restate, _) => {
+                self.load();
+                Ok(())
+            }
+            (Ask::Stay, _) => {
+                self.stays = true;
+                Ok(())
+            }
+            (Ask::Stop, _) => {
+                self.stopping = true;
+                Ok(())
+            }
+        };
+        // What was asked may let jobs start.
+        let _ = self.chores.waker.write(1);
+        Some(outcome.map_or_else(|error| Answer::Refused(format!("{error:#}")), |()| Answer::Done))
+    }
+
+    fn idle_deadline(&self) -> Option<Instant> {
+        let idle = !self.stays && self.core.as_ref().is_ok_and(|core| core.engine.is_idle());
+        let timeout = Some(self.config.idle_timeout.0).filter(|seconds| idle && *seconds > 0)?;
+        self.last_busy.checked_add(Duration::from_secs(timeout))
+    }
+
+    fn is_done(&mut self) -> bool {
+        let now = Instant::now();
+        if now >= self.next_inspection || self.core.is_err() {
+            self.next_inspection = now + self.chores.longest_sleep();
+            if self.control.is_lost() {
+                log::warn!("the control directory has been removed, replaced or adopted");
+                return true;
+            }
+        }
+        let idle = self.idle_deadline().is_some_and(|deadline| now >= deadline);
+        if !self.stopping && !idle {
+            return false;
+        }
+        let Ok(core) = &mut self.core else { return true };
+        self.chores.hurry();
+        let written = || Ok::<_, ()>((self.chores.applied() >= core.position.seq).then_some(()));
+        let _ = wait::until(Duration::from_secs(1), written);
+        // A command appends and then looks for a manager. Either it finds the lock free, or its
+        // record is seen here.
+        let leave = || {
+            self.control.withdraw_notice();
+            self.lock.release();
+        };
+        if self.stopping {
+            self.control.withdraw_notice();
+            return true;
+        }
+        core.if_nothing_is_new(leave).unwrap_or(false)
+    }
+
+    fn sleep(&mut self) -> Result<()> {
+        let core = self.core.as_ref();
+        let deadlines = [
+            Some(self.next_inspection),
+            self.idle_deadline(),
+            core.map_or(Some(self.loaded + RELOAD_AFTER_ERROR), Core::deadline),
+            self.clients
+                .iter()
+                .any(|client| client.wants_situation)
+                .then_some(self.loaded + GREETING_PATIENCE),
+        ];
+        let deadline =
+            deadlines.into_iter().chain(self.clients.iter().map(Client::deadline)).flatten().min();
+        let links =
+            core.iter().flat_map(|core| &core.links).filter_map(|link| link.channel.as_ref());
+        let channels = links.chain(self.clients.iter().map(|client| &client.channel));
+        let fixed = [
+            self.signals.interest(),
+            (self.chores.waker.as_fd(), false),
+            (self.listener.as_fd(), false),
+        ];
+        let mut ready =
+            wait::ready(fixed.into_iter().chain(channels.map(|c| c.interest())), deadline)?
+                .into_iter();
+        let [signalled, woken, called] = [(); 3].map(|()| ready.next() == Some(true));
+
+        let links = self
+            .core
+            .iter_mut()
+            .flat_map(|core| &mut core.links)
+            .filter_map(|link| link.channel.as_mut());
+        for channel in links.chain(self.clients.iter_mut().map(|client| &mut client.channel)) {
+            if ready.next() == Some(true) {
+                channel.fill();
+            }
+        }
+        if woken {
+            let _ = self.chores.waker.read();
+        }
+        if called {
+            for mut channel in channel::accept(&self.listener) {
+                // Past the limit the oldest waiter is let go; it polls until there is room.
+                if self.clients.len() >= self.max_clients {
+                    self.clients.remove(0);
+                }
+                channel.fill();
+                self.clients.push(Client::new(channel));
+            }
+        }
+        let signals: Vec<Signal> =
+            if signalled { self.signals.received().collect() } else { Vec::new() };
+        for signal in signals {
+            match signal {
+                // The error has been logged.
+                Signal::SIGHUP => drop(self.reload()),
+                _ => self.stopping = true,
+            }
+        }
+        Ok(())
+    }
+}

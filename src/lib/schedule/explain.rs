@@ -1,0 +1,161 @@
+//! Why a job waits. Reasons are worked out when someone asks, and never stored.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::NodeSpec;
+use super::room::Room;
+use crate::job::units::{show_megabytes, show_seconds};
+use crate::job::{Class, Condition, Gate, Job, JobId, Relation, Shape, State, Task, Time, counted};
+
+/// How many conditions a reason names before it counts the rest.
+const NAMED_CONDITIONS: usize = 3;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeLoad {
+    pub spec: NodeSpec,
+    pub free: Room,
+    pub jobs: Vec<JobId>,
+    /// The reason, possibly empty, for which it takes no new jobs.
+    pub drained: Option<String>,
+    /// The process id of its worker, while that answers.
+    pub worker: Option<u32>,
+    /// Why its worker could not be started.
+    pub fault: Option<String>,
+    /// Where its jobs are confined, if in a cgroup.
+    pub cgroup: Option<String>,
+}
+
+impl NodeLoad {
+    pub fn idle(spec: NodeSpec) -> NodeLoad {
+        let (drained, worker, fault, cgroup) = Default::default();
+        NodeLoad { free: spec.room(), spec, jobs: Vec::new(), drained, worker, fault, cgroup }
+    }
+
+    /// What a shape lacks here just now.
+    fn shortage(&self, shape: &Shape) -> Option<String> {
+        let (free, spec) = (&self.free, &self.spec);
+        if free.claim(shape, spec.cores).is_some() {
+            return None;
+        }
+        let memory = shape.memory_mb.unwrap_or(0);
+        let free_memory = free.memory_mb.max(0).cast_unsigned();
+        let cores = format!("{} of {} free", free.cores.max(0), spec.cores);
+        Some(if shape.exclusive && free.cores < spec.cores.into() {
+            format!("waits for a whole node; cores: {cores}")
+        } else if i64::from(shape.cores) > free.cores {
+            format!("waits for {}; {cores}", counted(shape.cores, "core"))
+        } else if memory > free_memory {
+            let [asked, free, all] = [memory, free_memory, spec.memory_mb].map(show_megabytes);
+            format!("waits for {asked} of memory; {free} of {all} free")
+        } else {
+            format!("waits for {}; {} of {} free", shape.gpus, free.gpu_count(), spec.gpus.len())
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueueLoad {
+    pub running: u32,
+    pub max_running: Option<u32>,
+}
+
+/// The scheduler's state, small enough to send to a command that lists a million jobs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Situation {
+    pub paused: bool,
+    pub disk_full: bool,
+    pub first_in_line: Option<u64>,
+    pub nodes: Vec<NodeLoad>,
+    pub queues: BTreeMap<String, QueueLoad>,
+}
+
+impl Situation {
+    /// Why a job of this class waits when nothing of its own holds it back.
+    pub fn explain(&self, class: &Class) -> String {
+        let (name, shape) = (&class.queue, &class.shape);
+        let Some(queue) = self.queues.get(&**name) else {
+            return format!(
+                "queue {name} is no longer in gridmill.toml; restore it or cancel the job"
+            );
+        };
+        let large_enough = || self.nodes.iter().filter(|n| n.spec.too_small_for(shape).is_none());
+        let Some(first) = large_enough().next() else {
+            let why = self.nodes.iter().find_map(|node| node.spec.too_small_for(shape));
+            return why.unwrap_or_else(|| "there is no node".into());
+        };
+        if self.paused {
+            return "the site is paused; run `gridmill resume`".into();
+        }
+        if self.disk_full {
+            return "the control directory's disk is full; free some space".into();
+        }
+        if let Some(limit) = queue.max_running.filter(|limit| queue.running >= *limit) {
+            return format!("queue {name} is at its limit of {}", counted(limit, "running job"));
+        }
+        let usable = large_enough().filter(|node| node.drained.is_none() && node.worker.is_some());
+        let node = &first.spec.name;
+        match (usable.map(|node| node.shortage(shape)).min(), &first.fault) {
+            (Some(Some(shortage)), _) => shortage,
+            (Some(None), _) => match self.first_in_line {
+                Some(job) => format!("the free room is kept for job {job}, which is ahead in line"),
+                None => "the free room is kept for a suspended job that is to continue".into(),
+            },
+            (None, _) if first.drained.is_some() => {
+                format!("node {node} is drained; run `gm-nodes resume {node}`")
+            }
+            (None, Some(fault)) => format!("node {node} is down: {fault}"),
+            (None, None) => format!("waits for the worker of node {node} to answer"),
+        }
+    }
+}
+
+/// What holds a task back that no node could cure, or what it is in the middle of.
+pub fn explain_own_wait(job: &Job, task: &Task, now: Time) -> Option<String> {
+    let number = job.number;
+    Some(match task.state {
+        _ if task.cancelling => "being cancelled".into(),
+        State::Held => format!("held; run `gm-ctl release {number}`"),
+        State::Suspended if task.continuing => {
+            format!("waits for {} to continue on", counted(job.class.shape.cores, "core"))
+        }
+        State::Suspended => format!("suspended; run `gm-ctl continue {number}`"),
+        State::Queued if task.live => "next in line on its node".into(),
+        State::Queued if task.blocked => explain_gate(job.gate.as_ref()?)?,
+        State::Queued if task.not_before > now => {
+            let left = show_seconds(task.not_before.since(now).as_secs() + 1);
+            match task.failure() {
+                Some(why) => format!("retries in {left}; attempt {}: {why}", task.attempt),
+                None => format!("its begin time is in {left}"),
+            }
+        }
+        State::Queued => {
+            let limit = job.array()?.throttle.filter(|limit| job.live_count() >= *limit)?;
+            format!("the array runs at most {} at once", counted(limit, "task"))
+        }
+        _ => return None,
+    })
+}
+
+fn explain_gate(gate: &Gate) -> Option<String> {
+    let mut named = gate.open_conditions().take(NAMED_CONDITIONS).map(|(_, condition)| {
+        let (Condition::After(relation, _), Some(id)) = (condition, condition.parent()) else {
+            return "earlier jobs of the same name to end".to_owned();
+        };
+        match relation {
+            Relation::Started { .. } => format!("job {id} to start"),
+            Relation::Succeeded => format!("job {id} to succeed"),
+            Relation::Failed => format!("job {id} to fail"),
+            Relation::Ended => format!("job {id} to end"),
+            Relation::Corresponding => format!("the matching task of job {id} to succeed"),
+        }
+    });
+    let named = named.join(if gate.dependency.any { " or " } else { ", " });
+    match gate.open.len() {
+        0 => None,
+        1..=NAMED_CONDITIONS => Some(format!("dependency: waits for {named}")),
+        all => Some(format!("dependency: waits for {named}, and {} more", all - NAMED_CONDITIONS)),
+    }
+}

@@ -1,0 +1,257 @@
+//! Deciding what starts next: priority then age, with backfill that cannot starve a large job.
+//!
+//! Nothing here does I/O or reads a clock. A pass looks at the first job of each group of like
+//! jobs, never at all that wait.
+
+mod explain;
+mod line;
+mod node;
+mod room;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+use std::sync::Arc;
+
+pub use explain::{NodeLoad, QueueLoad, Situation, explain_own_wait};
+pub use node::NodeSpec;
+
+use crate::config::Config;
+use crate::job::{AttemptId, Class, Shape, Time};
+use line::{Line, Rank};
+use node::{Node, Reservation};
+
+/// How many blocked groups a pass looks past before it gives up on backfill.
+const BACKFILL_DEPTH: usize = 1000;
+/// How many blocked jobs have room kept for them.
+const MAX_RESERVATIONS: usize = 8;
+
+pub type NodeIndex = usize;
+
+#[derive(Default)]
+struct Queue {
+    /// None for a queue that has left the configuration, whose jobs then wait.
+    settings: Option<crate::config::Queue>,
+    running: u32,
+    line: Line,
+}
+
+impl Queue {
+    fn free_slots(&self) -> u32 {
+        let limit = self.settings.as_ref().map_or(0, |queue| queue.max_running.unwrap_or(u32::MAX));
+        limit.saturating_sub(self.running)
+    }
+
+    fn rank(&self, job: u64, priority: i32) -> Rank {
+        let bonus = self.settings.as_ref().map_or(0, |queue| queue.priority);
+        Rank::new(priority.saturating_add(bonus), job)
+    }
+}
+
+#[derive(Default)]
+pub struct Scheduler {
+    nodes: Vec<Node>,
+    queues: BTreeMap<Arc<str>, Queue>,
+    /// Suspended attempts that want their cores back. They go before anything that waits.
+    continuing: BTreeSet<(AttemptId, NodeIndex)>,
+    bookings_made: u64,
+}
+
+/// What has been learned so far in one walk down the line.
+pub struct Pass {
+    now: Time,
+    from: Bound<Rank>,
+    blocked: usize,
+    reservations: Vec<(NodeIndex, Reservation)>,
+    reserved_slots: BTreeMap<Arc<str>, u32>,
+}
+
+/// A job that fits now. Nothing is taken until [`Scheduler::book`].
+#[derive(Debug)]
+pub struct Offer {
+    pub job: u64,
+    pub node: NodeIndex,
+    pub gpus: Vec<String>,
+}
+
+impl Scheduler {
+    pub fn new(config: &Config) -> Scheduler {
+        let queues = config.queue.iter().map(|(name, settings)| {
+            (name.as_str().into(), Queue { settings: Some(settings.clone()), ..Queue::default() })
+        });
+        Scheduler { queues: queues.collect(), ..Scheduler::default() }
+    }
+
+    /// The node takes no job until it is opened.
+    pub fn add_node(&mut self, spec: NodeSpec) -> NodeIndex {
+        self.nodes.push(Node::new(spec));
+        self.nodes.len() - 1
+    }
+
+    pub fn node(&self, node: NodeIndex) -> &NodeSpec {
+        &self.nodes[node].spec
+    }
+
+    pub fn find_node(&self, name: &str) -> Option<NodeIndex> {
+        self.nodes.iter().position(|node| node.spec.name == name)
+    }
+
+    pub fn set_open(&mut self, node: NodeIndex, open: bool) {
+        self.nodes[node].open = open;
+    }
+
+    pub fn is_open(&self, node: NodeIndex) -> bool {
+        self.nodes[node].open
+    }
+
+    pub fn enqueue(&mut self, job: u64, priority: i32, class: &Class) {
+        let queue = self.queues.entry(class.queue.clone()).or_default();
+        queue.line.insert(queue.rank(job, priority), class);
+    }
+
+    pub fn dequeue(&mut self, job: u64, priority: i32, class: &Class) {
+        if let Some(queue) = self.queues.get_mut(&class.queue) {
+            queue.line.remove(queue.rank(job, priority), class);
+        }
+    }
+
+    /// Whether a job that waits ranks before this one, which need not be waiting itself.
+    pub fn is_outranked(&self, job: u64, priority: i32, class: &Class) -> bool {
+        let Some(own) = self.queues.get(&class.queue) else { return true };
+        let rank = own.rank(job, priority);
+        let rivals = self.queues.values().filter(|q| q.free_slots() > 0 || std::ptr::eq(*q, own));
+        !self.continuing.is_empty()
+            || rivals
+                .filter_map(|queue| queue.line.next(Bound::Unbounded))
+                .any(|head| head.0 < rank)
+    }
+
+    /// Takes everything that an attempt holds while it runs: its room on the node and its place
+    /// in the queue's count. It also restores the bookings of attempts that are running already,
+    /// which is why it cannot refuse.
+    pub fn book(
+        &mut self,
+        attempt: AttemptId,
+        node: NodeIndex,
+        class: &Class,
+        gpus: &[String],
+        ends: Option<Time>,
+    ) {
+        self.release(attempt, node);
+        self.bookings_made += 1;
+        self.queues.entry(class.queue.clone()).or_default().running += 1;
+        self.nodes[node].book(attempt, class, gpus, ends, self.bookings_made);
+    }
+
+    pub fn release(&mut self, attempt: AttemptId, node: NodeIndex) {
+        self.continuing.remove(&(attempt, node));
+        if let Some(queue) = self.nodes[node].release(attempt)
+            && let Some(queue) = self.queues.get_mut(&queue)
+        {
+            queue.running -= 1;
+        }
+    }
+
+    /// A suspended attempt lends its cores, and keeps its memory and GPUs.
+    pub fn suspend(&mut self, attempt: AttemptId, node: NodeIndex, continuing: bool) {
+        self.nodes[node].suspend(attempt);
+        if continuing {
+            self.continuing.insert((attempt, node));
+        } else {
+            self.continuing.remove(&(attempt, node));
+        }
+    }
+
+    /// Begins a pass. Gives the suspended attempts that have their cores again.
+    pub fn begin(&mut self, now: Time) -> (Pass, Vec<AttemptId>) {
+        let mut pass = Pass {
+            now,
+            from: Bound::Unbounded,
+            blocked: 0,
+            reservations: Vec::new(),
+            reserved_slots: BTreeMap::new(),
+        };
+        let mut resumed = Vec::new();
+        for &(attempt, index) in &self.continuing {
+            let node = &mut self.nodes[index];
+            let first_in_turn = pass.reservations.iter().all(|(other, _)| *other != index);
+            if first_in_turn && node.resume(attempt) {
+                resumed.push(attempt);
+            } else if let Some(reservation) = node.reserve_to_resume(attempt, now) {
+                pass.reservations.push((index, reservation));
+            }
+        }
+        self.continuing.retain(|(attempt, _)| !resumed.contains(attempt));
+        (pass, resumed)
+    }
+
+    /// The next job to start. The caller books it or takes it out of line before asking again.
+    pub fn next(&self, pass: &mut Pass) -> Option<Offer> {
+        while pass.blocked < BACKFILL_DEPTH && self.nodes.iter().any(Node::has_a_free_core) {
+            let (rank, shape, queue) = self.next_in_line(pass)?;
+            if let Some((node, gpus)) = self.place(shape, pass) {
+                pass.from = Bound::Included(rank);
+                return Some(Offer { job: rank.job, node, gpus });
+            }
+            pass.from = Bound::Excluded(rank);
+            pass.blocked += 1;
+            if pass.reservations.len() < MAX_RESERVATIONS
+                && let Some(reservation) = self.reserve(shape, pass.now)
+            {
+                pass.reservations.push(reservation);
+                *pass.reserved_slots.entry(queue.clone()).or_default() += 1;
+            }
+        }
+        None
+    }
+
+    fn next_in_line(&self, pass: &Pass) -> Option<(Rank, &Shape, &Arc<str>)> {
+        self.queues
+            .iter()
+            .filter(|(name, queue)| {
+                queue.free_slots() > pass.reserved_slots.get(*name).copied().unwrap_or(0)
+            })
+            .filter_map(|(name, queue)| {
+                queue.line.next(pass.from).map(|(rank, shape)| (rank, shape, name))
+            })
+            .min_by_key(|(rank, ..)| *rank)
+    }
+
+    fn place(&self, shape: &Shape, pass: &mut Pass) -> Option<(NodeIndex, Vec<String>)> {
+        let ends = shape.wall_time_s.map(|limit| pass.now.plus_seconds(limit));
+        self.open_nodes().find_map(|(index, node)| {
+            let reserved = pass.reservations.iter_mut().filter(|(on, _)| *on == index);
+            Some((index, node.fit(shape, ends, reserved.map(|(_, reservation)| reservation))?))
+        })
+    }
+
+    /// Keeps room for a blocked job on the node where it will fit first.
+    fn reserve(&self, shape: &Shape, now: Time) -> Option<(NodeIndex, Reservation)> {
+        self.open_nodes()
+            .filter_map(|(index, node)| Some((index, node.reserve(shape, now)?)))
+            .min_by_key(|(_, reservation)| reservation.soonness())
+    }
+
+    fn open_nodes(&self) -> impl Iterator<Item = (NodeIndex, &Node)> {
+        self.nodes.iter().enumerate().filter(|(_, node)| node.open)
+    }
+
+    /// What [`Situation::explain`] needs; the caller adds what it knows of workers and switches.
+    pub fn situation(&self) -> Situation {
+        let heads = self.queues.values().filter(|queue| queue.free_slots() > 0);
+        let first = heads.filter_map(|queue| queue.line.next(Bound::Unbounded)).map(|head| head.0);
+        let queues = self.queues.iter().filter_map(|(name, queue)| {
+            let max_running = queue.settings.as_ref()?.max_running;
+            Some((name.to_string(), QueueLoad { running: queue.running, max_running }))
+        });
+        Situation {
+            paused: false,
+            disk_full: false,
+            first_in_line: first.min().map(|rank| rank.job),
+            nodes: self.nodes.iter().map(Node::load).collect(),
+            queues: queues.collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

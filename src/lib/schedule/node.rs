@@ -1,0 +1,183 @@
+//! One node's bookings, and the room that is kept on it for a job that waits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::NodeLoad;
+use super::room::Room;
+use crate::job::units::show_megabytes;
+use crate::job::{AttemptId, Class, Gpus, Shape, Time, counted};
+
+/// While a blocked job waits on jobs with no time limit, others that promise to end within
+/// this long may use the idle room. It is also the most that they can delay it.
+const UNKNOWN_END_HORIZON_S: u64 = 3600;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeSpec {
+    pub name: String,
+    pub cores: u32,
+    pub memory_mb: u64,
+    pub gpus: Vec<String>,
+}
+
+impl NodeSpec {
+    pub(super) fn room(&self) -> Room {
+        Room {
+            cores: self.cores.into(),
+            memory_mb: self.memory_mb.cast_signed(),
+            gpus: vec![Gpus::WHOLE.into(); self.gpus.len()],
+        }
+    }
+
+    /// Why a shape would not fit even on the empty node.
+    pub fn too_small_for(&self, shape: &Shape) -> Option<String> {
+        let memory = shape.memory_mb.unwrap_or(0);
+        let (needs, has) = if shape.cores > self.cores {
+            (counted(shape.cores, "core"), self.cores.to_string())
+        } else if memory > self.memory_mb {
+            let exact = |size| format!("{} ({size} MiB)", show_megabytes(size));
+            (format!("{} of memory", exact(memory)), exact(self.memory_mb))
+        } else if shape.gpus.devices() as usize > self.gpus.len() {
+            (shape.gpus.to_string(), self.gpus.len().to_string())
+        } else {
+            return None;
+        };
+        Some(format!("needs {needs}, but node {} has {has}", self.name))
+    }
+}
+
+struct Booking {
+    queue: Arc<str>,
+    claim: Room,
+    /// The cores that a suspended attempt has given up, which `claim` then lacks.
+    lent_cores: i64,
+    ends: Option<Time>,
+    /// Among bookings with no known end, the oldest is expected to end first.
+    order: u64,
+}
+
+/// Room that later jobs must leave alone, unless they end by `at`.
+pub(super) struct Reservation {
+    at: Time,
+    /// The booking whose end it waits for.
+    after: u64,
+    /// What is left for others.
+    spare: Room,
+}
+
+impl Reservation {
+    /// The tie-break keeps a job waiting on the same node from one pass to the next.
+    pub fn soonness(&self) -> (Time, u64) {
+        (self.at, self.after)
+    }
+}
+
+pub(super) struct Node {
+    pub spec: NodeSpec,
+    pub open: bool,
+    free: Room,
+    bookings: BTreeMap<AttemptId, Booking>,
+}
+
+impl Node {
+    pub fn new(spec: NodeSpec) -> Node {
+        Node { free: spec.room(), spec, open: false, bookings: BTreeMap::new() }
+    }
+
+    pub fn has_a_free_core(&self) -> bool {
+        self.open && self.free.cores > 0
+    }
+
+    /// The GPUs for a shape that fits now and delays no reservation, whose spare room it then uses.
+    pub fn fit<'a>(
+        &self,
+        shape: &Shape,
+        ends: Option<Time>,
+        reservations: impl Iterator<Item = &'a mut Reservation>,
+    ) -> Option<Vec<String>> {
+        let mut room = self.free.clone();
+        let outlasted: Vec<_> =
+            reservations.filter(|kept| ends.is_none_or(|ends| ends > kept.at)).collect();
+        outlasted.iter().for_each(|kept| room.limit_to(&kept.spare));
+        let claim = room.claim(shape, self.spec.cores)?;
+        outlasted.into_iter().for_each(|kept| kept.spare.subtract(&claim));
+        let gpus = self.spec.gpus.iter().zip(claim.gpus).filter(|(_, share)| *share > 0);
+        Some(gpus.map(|(id, _)| id.clone()).collect())
+    }
+
+    /// None if it can never fit, or if it fits now and so waits only on another's reservation.
+    pub fn reserve(&self, shape: &Shape, now: Time) -> Option<Reservation> {
+        if self.free.claim(shape, self.spec.cores).is_some() {
+            return None;
+        }
+        let mut bookings: Vec<&Booking> = self.bookings.values().collect();
+        bookings.sort_by_key(|booking| (booking.ends.is_none(), booking.ends, booking.order));
+        let mut room = self.free.clone();
+        let (last, claim) = bookings.into_iter().find_map(|booking| {
+            room.add(&booking.claim);
+            Some((booking, room.claim(shape, self.spec.cores)?))
+        })?;
+        // With no known end, others get only what it does not need of the room free now.
+        let (at, mut spare) = match last.ends {
+            Some(ends) => (ends, room),
+            None => (now.plus_seconds(UNKNOWN_END_HORIZON_S), self.free.clone()),
+        };
+        spare.subtract(&claim);
+        Some(Reservation { at, after: last.order, spare })
+    }
+
+    pub fn reserve_to_resume(&self, attempt: AttemptId, now: Time) -> Option<Reservation> {
+        let cores = u32::try_from(self.bookings.get(&attempt)?.lent_cores).ok()?;
+        self.reserve(&Shape { cores: cores.min(self.spec.cores), ..Shape::default() }, now)
+    }
+
+    pub fn book(
+        &mut self,
+        attempt: AttemptId,
+        class: &Class,
+        gpus: &[String],
+        ends: Option<Time>,
+        order: u64,
+    ) {
+        let chosen = self.spec.gpus.iter().map(|id| gpus.contains(id));
+        let claim = Room::taken_by(&class.shape, self.spec.cores, chosen);
+        self.free.subtract(&claim);
+        let booking = Booking { queue: class.queue.clone(), claim, lent_cores: 0, ends, order };
+        self.bookings.insert(attempt, booking);
+    }
+
+    /// Gives the queue that the attempt counted against.
+    pub fn release(&mut self, attempt: AttemptId) -> Option<Arc<str>> {
+        let booking = self.bookings.remove(&attempt)?;
+        self.free.add(&booking.claim);
+        Some(booking.queue)
+    }
+
+    pub fn suspend(&mut self, attempt: AttemptId) {
+        if let Some(booking) = self.bookings.get_mut(&attempt) {
+            let cores = std::mem::take(&mut booking.claim.cores);
+            booking.lent_cores += cores;
+            booking.ends = None;
+            self.free.cores += cores;
+        }
+    }
+
+    /// Takes a suspended attempt's cores again, if they are free. On a node that has shrunk
+    /// below its needs, all the cores will do.
+    pub fn resume(&mut self, attempt: AttemptId) -> bool {
+        let Some(booking) = self.bookings.get_mut(&attempt) else { return false };
+        let fits = booking.lent_cores.min(self.spec.cores.into()) <= self.free.cores;
+        if fits {
+            booking.claim.cores = std::mem::take(&mut booking.lent_cores);
+            self.free.cores -= booking.claim.cores;
+        }
+        fits
+    }
+
+    pub fn load(&self) -> NodeLoad {
+        let jobs = self.bookings.keys().map(|attempt| attempt.id).collect();
+        NodeLoad { free: self.free.clone(), jobs, ..NodeLoad::idle(self.spec.clone()) }
+    }
+}

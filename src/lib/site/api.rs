@@ -1,0 +1,220 @@
+//! The values that go into and come out of a site. `Row`, `Detail` and `NodeRow` are also what
+//! `--json` prints, so their keys are a promise to users.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Bytes, Cause, Description, Gpus, JobId, Selector, Span, State, Time, Usage};
+use crate::sys::host;
+
+/// Who is asking. The transport vouches for it; a request cannot.
+#[derive(Clone)]
+pub struct Caller {
+    /// The name that owns the caller's jobs.
+    pub identity: String,
+    /// The Unix account that they run under.
+    pub account: String,
+}
+
+impl Caller {
+    pub fn this_process() -> Caller {
+        Caller { identity: host::user().into(), account: host::user().into() }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Draft {
+    /// Its directory is absolute.
+    pub description: Description,
+    /// Where its executable was found, unless it has a script.
+    pub program: Option<Bytes>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Submission {
+    pub jobs: Vec<Draft>,
+    /// The submitter's, as names and values.
+    pub environment: Vec<(Bytes, Bytes)>,
+    pub umask: u32,
+    /// Asks for the warnings that would be tiresome in a script's log.
+    pub interactive: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Receipt {
+    /// The jobs have consecutive numbers.
+    pub jobs: std::ops::Range<u64>,
+    pub warnings: Vec<String>,
+}
+
+/// The jobs that match the ids, if any are given, and every filter.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Selection {
+    pub ids: Vec<Selector>,
+    pub states: Vec<State>,
+    pub names: Vec<String>,
+    pub queues: Vec<String>,
+    pub accounts: Vec<String>,
+    /// Empty is everyone in a listing, and the caller in an action without ids.
+    pub owners: Vec<String>,
+}
+
+impl Selection {
+    pub fn of(ids: impl IntoIterator<Item = JobId>) -> Selection {
+        Selection { ids: ids.into_iter().map(Selector::from).collect(), ..Selection::default() }
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Query {
+    pub selection: Selection,
+    /// Jobs that have ended are listed anyway if an id or a state asks for them.
+    pub with_ended: bool,
+    /// A row for each task of an array.
+    pub tasks: bool,
+    /// Without them no manager is asked or started.
+    pub reasons: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Page {
+    pub rows: Vec<Row>,
+    /// On the last page: the ids that named nothing, each as a message.
+    pub end: Option<Vec<String>>,
+}
+
+/// A plain job, a task, or an array as a whole.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Row {
+    pub id: JobId,
+    pub job: u64,
+    pub task: Option<u32>,
+    pub name: Box<str>,
+    pub owner: Arc<str>,
+    pub queue: Arc<str>,
+    pub account: Option<Arc<str>>,
+    pub state: State,
+    /// Why it waits, or why it did not finish.
+    pub reason: Option<Arc<str>>,
+    pub cause: Option<Cause>,
+    pub exit_code: Option<u8>,
+    pub signal: Option<u8>,
+    pub label: Option<Arc<str>>,
+    pub node: Option<String>,
+    pub submitted: Time,
+    pub started: Option<Time>,
+    pub ended: Option<Time>,
+    pub changed: Time,
+    pub attempt: u32,
+    pub priority: i32,
+    pub cores: u32,
+    pub memory_mb: Option<u64>,
+    pub gpus: Gpus,
+    pub wall_time_s: Option<u64>,
+    /// It waits for nothing but room.
+    pub eligible: bool,
+    pub cancelling: bool,
+    /// For an array as a whole: its indexes, and how many tasks are in each state.
+    pub array: Option<String>,
+    pub tasks: Option<BTreeMap<State, u32>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Detail {
+    #[serde(flatten)]
+    pub row: Row,
+    pub executable: Bytes,
+    pub arguments: Vec<Bytes>,
+    pub directory: Option<Bytes>,
+    pub stdin: Option<Bytes>,
+    /// For an array as a whole, those of its first task.
+    pub stdout: Bytes,
+    pub stderr: Bytes,
+    pub dependency: Option<String>,
+    pub begin: Option<Time>,
+    pub retries: u32,
+    pub requeue: bool,
+    pub exclusive: bool,
+    pub gpu_ids: Vec<String>,
+    pub usage: Option<Usage>,
+    /// Of an array as a whole: the first few runs of tasks that failed.
+    pub failed_tasks: Vec<Span>,
+    pub history: Vec<Step>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    pub time: Time,
+    pub event: String,
+    pub note: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Cancel,
+    Hold,
+    Release,
+    Suspend,
+    Continue,
+    Rerun,
+    Priority(i32),
+    Clean,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Acted {
+    pub jobs: Vec<u64>,
+    /// About ids that needed nothing done.
+    pub notes: Vec<String>,
+    pub errors: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+    /// gridmill's own log about the job.
+    Errors,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Chunk {
+    pub bytes: Bytes,
+    /// Tells one file from another; None while there is no file.
+    pub file: Option<(u64, u64)>,
+    pub size: u64,
+    /// The job had ended before this was read, so nothing more will come.
+    pub ended: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Overview {
+    pub nodes: Vec<NodeRow>,
+    /// How many jobs may run at once, if every queue has a limit.
+    pub max_running: Option<u64>,
+    pub manager_running: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NodeRow {
+    pub name: String,
+    /// idle, mixed, allocated, draining, drained or down.
+    pub state: String,
+    pub reason: Option<String>,
+    pub cores: u32,
+    pub cores_used: u64,
+    pub memory_mb: u64,
+    pub memory_used_mb: u64,
+    pub gpus: usize,
+    pub gpus_used: f64,
+    pub gpu_ids: Vec<String>,
+    pub label: Option<String>,
+    pub jobs: Vec<JobId>,
+    /// Of its worker.
+    pub pid: Option<u32>,
+    pub cgroup: Option<String>,
+}

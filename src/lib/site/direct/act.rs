@@ -1,0 +1,230 @@
+//! Requests about jobs. Each is judged under the journal's lock, so its answer is true.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Direct;
+use super::select::{Chosen, Walk};
+use crate::control::Journal;
+use crate::job::{Change, Event, Job, JobId, Span, State, Task};
+use crate::site::presence::{self, Presence};
+use crate::site::{Acted, Action, Selection};
+use crate::sys::channel::Channel;
+use crate::sys::{self, files, wait};
+use crate::wire::worker::{Control, ToWorker};
+
+/// How long `clean` waits for a running manager to remove the jobs' files.
+const CLEAN_PATIENCE: Duration = Duration::from_secs(30);
+
+impl Direct {
+    pub(in crate::site) fn act(
+        &mut self,
+        action: Action,
+        mut selection: Selection,
+    ) -> Result<Acted> {
+        if selection.ids.is_empty() && selection.owners.is_empty() {
+            selection.owners.push(self.caller.identity.clone());
+        }
+        let mut walk = self.walk(selection, matches!(action, Action::Rerun | Action::Clean))?;
+        let mut chosen = BTreeMap::new();
+        while let Some(group) = walk.next_group()? {
+            chosen.extend(group.into_iter().map(|one| (one.job.number, one)));
+        }
+        let mut acted = Acted { errors: walk.complaints(self), ..Acted::default() };
+        let Some((&first, &last)) = chosen.keys().next().zip(chosen.keys().next_back()) else {
+            return Ok(acted);
+        };
+
+        let mut journal = Journal::open(&self.control)?;
+        let mut locked = journal.lock()?;
+        self.control.read_journal(walk.position(), locked.head(), &(first..=last), |record| {
+            if let Some((one, change)) = chosen.get_mut(&record.job).zip(record.change()) {
+                one.job.replay(record.seq, &change);
+            }
+            Ok(())
+        })?;
+        let plan = Plan { action, event: self.event(action), walk: &walk };
+        let mut changes = Vec::new();
+        for one in chosen.values().filter(|one| !one.job.cleaned) {
+            plan.add(one, &mut changes, &mut acted);
+        }
+        if changes.is_empty() {
+            return Ok(acted);
+        }
+        // To begin a new segment if one is due; a request is taken even on a full disk.
+        let _ = locked.ensure_room(0, 0);
+        locked.append(&mut changes)?;
+        let head = locked.head();
+        drop(locked);
+        drop(journal);
+
+        if action == Action::Clean {
+            // Here and not only in the scribe, which a full disk holds up.
+            for job in &acted.jobs {
+                let removed = files::remove_tree(&self.control.work_directory(*job));
+                acted.errors.extend(removed.err().map(|error| format!("{error:#}")));
+            }
+            self.owes_upkeep |= !presence::is_running(&self.control);
+            wait::until(CLEAN_PATIENCE, || -> Result<_> {
+                Ok((self.owes_upkeep || self.control.applied()? >= head).then_some(()))
+            })?;
+            return Ok(acted);
+        }
+        match self.wake() {
+            Ok(Presence::Running | Presence::JustStarted) => {}
+            absent => {
+                acted.notes.extend(absent.err().map(|error| format!("no manager runs: {error:#}")));
+                for change in &changes {
+                    chosen.entry(change.job).and_modify(|one| one.job.apply(change));
+                }
+                self.tell_worker(chosen.values().map(|one| &one.job))?;
+            }
+        }
+        Ok(acted)
+    }
+
+    fn event(&self, action: Action) -> Event {
+        match action {
+            Action::Cancel => Event::Cancel { by: self.caller.identity.clone() },
+            Action::Hold => Event::Hold,
+            Action::Release => Event::Release,
+            Action::Suspend => Event::Suspend,
+            Action::Continue => Event::Continue,
+            Action::Rerun => Event::Rerun,
+            Action::Priority(priority) => Event::Priority { priority },
+            Action::Clean => Event::Clean,
+        }
+    }
+
+    /// Does the manager's part for requests that take nothing from other jobs.
+    fn tell_worker<'a>(&self, jobs: impl Iterator<Item = &'a Job>) -> Result<()> {
+        let Some(mut worker) = Channel::connect(&self.control.worker_socket())? else {
+            return Ok(());
+        };
+        for (attempt, task) in jobs.flat_map(Job::live_attempts) {
+            if task.cancelling {
+                worker.post(&ToWorker::Control(attempt, Control::Cancel));
+            } else if task.state == State::Suspended {
+                worker.post(&ToWorker::Control(attempt, Control::Suspend));
+            }
+        }
+        wait::until(Duration::from_secs(1), || -> Result<_> {
+            worker.flush();
+            Ok((!worker.has_unsent()).then_some(()))
+        })?;
+        Ok(())
+    }
+}
+
+struct Plan<'a> {
+    action: Action,
+    event: Event,
+    walk: &'a Walk,
+}
+
+impl Plan<'_> {
+    fn add(
+        &self,
+        Chosen { job, spans, named }: &Chosen,
+        changes: &mut Vec<Change>,
+        acted: &mut Acted,
+    ) {
+        let before = changes.len();
+        for &span in spans {
+            let shown = format!(
+                "{}{}",
+                job.number,
+                span.map(|span| format!(".{span}")).unwrap_or_default()
+            );
+            if span.is_some() && matches!(self.action, Action::Clean | Action::Priority(_)) {
+                acted.errors.push(format!(
+                    "{shown} is part of an array, and this acts on whole jobs; name {}",
+                    job.number
+                ));
+                continue;
+            }
+            let targets = self.targets(job, span);
+            let counts = job.counts(span);
+            if targets.is_empty()
+                && *named
+                && counts.present().any(|(state, _)| self.walk.wants(state))
+            {
+                match self.objection(counts.overall()) {
+                    Ok(note) => acted.notes.push(format!("job {shown} {note}")),
+                    Err(error) => acted.errors.push(format!("job {shown} {error}")),
+                }
+            }
+            let whole = Change::new(JobId::whole(job.number), sys::now(), self.event.clone());
+            changes.extend(targets.into_iter().map(|tasks| Change { tasks, ..whole.clone() }));
+        }
+        if changes.len() > before {
+            acted.jobs.push(job.number);
+        }
+    }
+
+    /// The tasks to record the event for: as few spans as cover the right ones and no wrong one.
+    fn targets(&self, job: &Job, span: Option<Span>) -> Vec<Option<Span>> {
+        let counts = job.counts(span);
+        // Of an array that went partly wrong, a rerun repeats the part.
+        let spare_finished = self.action == Action::Rerun
+            && span.is_none()
+            && self.walk.selection.states.is_empty()
+            && counts.of(State::Finished) < counts.total();
+        let is_wanted = |task: &Task| {
+            self.walk.wants(task.state) && !(spare_finished && task.state == State::Finished)
+        };
+        let open = || job.runs(span).filter(|(_, _, task)| task.accepts(&self.event));
+        if !open().any(|(_, _, task)| is_wanted(task))
+            || (self.action == Action::Clean && !job.has_ended())
+        {
+            return Vec::new();
+        }
+        if matches!(self.action, Action::Clean | Action::Priority(_))
+            || open().all(|(_, _, task)| is_wanted(task))
+        {
+            return vec![span];
+        }
+        let (mut targets, mut joinable) = (Vec::<Option<Span>>::new(), false);
+        for (run, _, task) in open() {
+            match (targets.last_mut(), run) {
+                _ if !is_wanted(task) => {}
+                (Some(Some(last)), Some(run)) if joinable => last.last = run.last,
+                _ => targets.push(run),
+            }
+            joinable = is_wanted(task);
+        }
+        targets
+    }
+
+    /// Why nothing was done: Ok if the job is already as the user wants it.
+    fn objection(&self, state: State) -> Result<String, String> {
+        match (self.action, state) {
+            (Action::Cancel, _) if state.has_ended() => Ok(format!("has already ended ({state})")),
+            (Action::Cancel, _) => Ok("is already being cancelled".into()),
+            (Action::Hold, State::Held) | (Action::Suspend, State::Suspended) => {
+                Ok(format!("is already {state}"))
+            }
+            (Action::Release, State::Queued | State::Running) => Ok("is not held".into()),
+            (Action::Continue, State::Running | State::Suspended) => {
+                Ok("needs no telling to continue".into())
+            }
+            (Action::Hold, State::Running) => {
+                Err("is running, so it cannot be held; use suspend".into())
+            }
+            (Action::Suspend, State::Queued) => {
+                Err("is queued, so it cannot be suspended; use hold".into())
+            }
+            (Action::Release, State::Suspended) => {
+                Err("is suspended, not held; use continue".into())
+            }
+            (Action::Continue, State::Held) => Err("is held, not suspended; use release".into()),
+            (Action::Rerun | Action::Clean, _) => {
+                Err(format!("is {state}; wait for it to end, or cancel it"))
+            }
+            _ if state.has_ended() => Err(format!("has already ended ({state})")),
+            _ => Err(format!("is {state}, so that cannot be done to it")),
+        }
+    }
+}

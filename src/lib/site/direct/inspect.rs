@@ -1,0 +1,166 @@
+//! One job in full, and its output.
+
+use std::fs::File;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::Direct;
+use super::list::Rows;
+use crate::control::{Scope, Stored, TASKS_PER_FILE};
+use crate::describe::streams::Streams;
+use crate::job::{Bytes, Change, Event, JobId, Span, State};
+use crate::site::{Chunk, Detail, Step, Stream};
+use crate::sys::files::{self, PathContext};
+
+const CHUNK_BYTES: u64 = 1 << 20;
+const FAILED_RUNS_SHOWN: usize = 20;
+
+impl Direct {
+    fn stored(&mut self, id: JobId, scope: Scope) -> Result<Stored> {
+        self.record_spooled_results()?;
+        let stored =
+            self.control.read_job(id.job, scope)?.ok_or_else(|| anyhow!(self.unknown(id)))?;
+        anyhow::ensure!(
+            stored.job.counts(id.span()).total() > 0,
+            "no job {id}: job {} has no such task",
+            id.job
+        );
+        Ok(stored)
+    }
+
+    fn streams(&self, stored: &Stored, mut id: JobId) -> Streams {
+        id.task = id.task.or_else(|| Some(stored.job.array()?.index_at(0)));
+        let node =
+            stored.job.task(id.task).and_then(|task| task.placement()).map_or("%N", |on| &on.node);
+        Streams::of(&stored.accepted, id, node, &self.control.work_directory(id.job))
+    }
+
+    pub(in crate::site) fn inspect(&mut self, id: JobId) -> Result<Box<Detail>> {
+        let mut stored = self.stored(id, id.span().map_or(Scope::NoTasks, Scope::Detailed))?;
+        if stored.job.array().is_some() && id.task.is_none() {
+            // The index has the sum of its tasks, however many there are.
+            let summary = self.control.view(id.job..=id.job)?.get(id.job)?.cloned();
+            stored.job = summary.ok_or_else(|| anyhow!(self.unknown(id)))?;
+        }
+        let streams = self.streams(&stored, id);
+        let Stored { job, accepted, history } = stored;
+        let description = accepted.description;
+        let task = job.task(id.task).filter(|task| !task.state.is_waiting());
+        let failed =
+            job.runs(None).filter(|(_, _, task)| id.task.is_none() && task.state == State::Failed);
+        let mut failed_tasks: Vec<Span> = Vec::new();
+        for span in failed.filter_map(|run| run.0).take(FAILED_RUNS_SHOWN) {
+            match failed_tasks.last_mut() {
+                Some(last) if last.last + 1 == span.first => last.last = span.last,
+                _ => failed_tasks.push(span),
+            }
+        }
+        Ok(Box::new(Detail {
+            row: Rows::new(true).row(self, &job, id.task).with_context(|| self.unknown(id))?,
+            executable: description.executable,
+            arguments: description.arguments,
+            directory: description.directory,
+            stderr: streams.stderr_path().clone(),
+            stdout: streams.stdout.path,
+            stdin: streams.stdin,
+            dependency: description.dependency.map(|dependency| dependency.to_string()),
+            begin: description.begin,
+            retries: description.retries,
+            requeue: description.requeue == Some(true),
+            exclusive: description.exclusive,
+            gpu_ids: task.and_then(|task| Some(task.placement()?.gpus.clone())).unwrap_or_default(),
+            usage: task.and_then(|task| task.details.as_ref()?.usage),
+            failed_tasks,
+            history: history.iter().filter_map(|change| step(change, id)).collect(),
+        }))
+    }
+
+    pub(in crate::site) fn read(
+        &mut self,
+        id: JobId,
+        stream: Stream,
+        offset: u64,
+    ) -> Result<Chunk> {
+        let index = id.task.unwrap_or(0);
+        let is_final = |(stored, span): &(Stored, Span)| {
+            let ended = stored.job.task(id.task).is_some_and(|task| task.state.has_ended());
+            stored.job.number == id.job && (span.first..=span.last).contains(&index) && ended
+        };
+        let (stored, span) = match self.reading.take().filter(is_final) {
+            Some(same) => same,
+            None => {
+                let first = index - index % TASKS_PER_FILE;
+                let span = Span { first, last: first.saturating_add(TASKS_PER_FILE - 1) };
+                (self.stored(id, Scope::Detailed(span))?, span)
+            }
+        };
+        let task = stored.job.task(id.task);
+        let streams = self.streams(&stored, id);
+        // Until it starts, a file of that name is some other job's.
+        let begun = task.is_some_and(|task| task.attempt > u32::from(task.is_assigned()));
+        let mut chunk = match stream {
+            Stream::Errors => read_chunk(&self.control.errors_path(id.job), offset)?,
+            _ if !begun => Chunk::default(),
+            Stream::Stdout => read_chunk(streams.stdout.path.as_path(), offset)?,
+            Stream::Stderr => read_chunk(streams.stderr_path().as_path(), offset)?,
+        };
+        chunk.ended = task.is_none_or(|task| task.state.has_ended());
+        self.reading = Some((stored, span));
+        Ok(chunk)
+    }
+}
+
+/// Only a regular file is read; output that went to a device or a pipe is not ours to take.
+fn read_chunk(path: &Path, offset: u64) -> Result<Chunk> {
+    let metadata = files::optional(std::fs::metadata(path)).cannot("read", path)?;
+    let file = metadata.filter(|it| it.is_file()).map(|_| files::optional(File::open(path)));
+    let Some(file) = file.transpose().cannot("read", path)?.flatten() else {
+        return Ok(Chunk::default());
+    };
+    let metadata = file.metadata().cannot("read", path)?;
+    let mut bytes = vec![0; metadata.len().saturating_sub(offset).min(CHUNK_BYTES) as usize];
+    let length = file.read_at(&mut bytes, offset).cannot("read", path)?;
+    bytes.truncate(length);
+    Ok(Chunk {
+        bytes: Bytes(bytes),
+        file: Some((metadata.dev(), metadata.ino())),
+        size: metadata.len(),
+        ended: false,
+    })
+}
+
+/// None for the bookkeeping that would tell a person nothing.
+fn step(change: &Change, shown: JobId) -> Option<Step> {
+    let (event, note) = match &change.event {
+        Event::Submitted(_) | Event::Accepted => ("accepted", String::new()),
+        Event::Hold => ("held", String::new()),
+        Event::Release => ("released", String::new()),
+        Event::Suspend => ("suspended", String::new()),
+        Event::Continue => ("continue", "asked for".into()),
+        Event::Resumed => ("continued", String::new()),
+        Event::Cancel { by } => ("cancel", format!("asked for by {by}")),
+        Event::Rerun => ("rerun", String::new()),
+        Event::Priority { priority } => ("priority", priority.to_string()),
+        Event::Ready { .. } => ("ready", "its dependency is met".into()),
+        Event::Abandoned { message, .. } => ("failed", message.clone()),
+        Event::Started { attempt, on } => ("started", format!("attempt {attempt} on {}", on.node)),
+        Event::Returned { attempt } => ("returned", format!("attempt {attempt} had not begun")),
+        Event::Ended { outcome, retry_at, .. } => {
+            let how = outcome
+                .message
+                .clone()
+                .or_else(|| Some(outcome.cause?.explain(outcome.exit_code, outcome.signal)));
+            let again = if retry_at.is_some() { "; will run again" } else { "" };
+            ("ended", how.unwrap_or_else(|| "exited with code 0".into()) + again)
+        }
+        Event::Restored { task } => ("restored", format!("as {}, after damage", task.state)),
+        Event::Met { .. } | Event::Assigned { .. } | Event::Clean => return None,
+    };
+    let note = match change.tasks.filter(|_| shown.task.is_none()) {
+        Some(tasks) => format!("tasks {tasks} {note}").trim_end().to_owned(),
+        None => note,
+    };
+    Some(Step { time: change.time, event: event.into(), note })
+}

@@ -1,0 +1,169 @@
+//! The site that is the caller's own control directory. It needs no manager for anything, and
+//! starts one when there is work.
+
+mod act;
+mod inspect;
+mod list;
+mod nodes;
+mod select;
+mod submit;
+mod watch;
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+use super::Caller;
+use super::presence::{self, Presence};
+use crate::config::Config;
+use crate::control::{Control, Journal, Scribe, Stored};
+use crate::job::{JobId, Span};
+use crate::schedule::{NodeSpec, Situation};
+use crate::sys::hardware;
+use crate::wire::manager::{Answer, Ask, Notice};
+
+/// How long a listing waits for the manager's word on why jobs wait.
+const SITUATION_PATIENCE: Duration = Duration::from_secs(2);
+const SWITCH_PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Direct {
+    control: Control,
+    caller: Caller,
+    listing: Option<list::Listing>,
+    watch: watch::Watch,
+    /// The job whose output was last read, and the tasks that it was read for.
+    reading: Option<(Stored, Span)>,
+    /// Something was appended with no manager there to copy it to the jobs' files.
+    owes_upkeep: bool,
+}
+
+/// The configuration that decides what is accepted: the running manager's, or else the file's.
+struct Settings {
+    config: Config,
+    notice: Option<Notice>,
+    /// How the file differs from what is in force.
+    warning: Option<String>,
+}
+
+impl Settings {
+    fn node(&self, detect_gpus: bool) -> NodeSpec {
+        let published = self.notice.as_ref().map(|notice| notice.node.clone());
+        published.unwrap_or_else(|| hardware::node(&self.config.node, detect_gpus))
+    }
+}
+
+impl Direct {
+    pub fn new(control: Control, caller: Caller) -> Direct {
+        let watch = watch::Watch::default();
+        Direct { control, caller, listing: None, watch, reading: None, owes_upkeep: false }
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        let control = &self.control;
+        let text = control.config_text();
+        let alive = |notice: &Notice| {
+            // A manager that was killed leaves its notice behind. Its pid is the cheap first test.
+            let pid = nix::unistd::Pid::from_raw(notice.pid.cast_signed());
+            let same = text.as_ref().is_ok_and(|text| *text == notice.config);
+            !control.is_guest()
+                && nix::sys::signal::kill(pid, None).is_ok()
+                && (same || presence::is_running(control))
+        };
+        let Some(notice) = control.notice().filter(alive) else {
+            return Ok(Settings {
+                config: control.parse_config(&text?)?,
+                notice: None,
+                warning: None,
+            });
+        };
+        let config = control.parse_config(&notice.config)?;
+        let on_disk = text.and_then(|text| {
+            (text != notice.config).then(|| control.parse_config(&text)).transpose()
+        });
+        let warning = match on_disk {
+            Ok(Some(changed)) if changed != config => {
+                let path = control.config_path();
+                Some(format!("{} has changed; run `gridmill reload` to use it", path.display()))
+            }
+            Ok(_) => None,
+            Err(error) => Some(format!("the manager keeps its old configuration: {error:#}")),
+        };
+        Ok(Settings { config, notice: Some(notice), warning })
+    }
+
+    fn wake(&mut self) -> Result<Presence> {
+        let presence = presence::wake(&self.control);
+        self.owes_upkeep |= !matches!(presence, Ok(Presence::Running | Presence::JustStarted));
+        presence
+    }
+
+    /// The scheduler's state, or else the reason that every waiting job has.
+    fn situation(&self) -> Result<Situation, String> {
+        if let Some(home) = self.control.home().filter(|_| self.control.is_guest()) {
+            return Err(format!("waits for the manager on {home}"));
+        }
+        let ask = || match presence::wake(&self.control)? {
+            Presence::Stopped => Err(anyhow!("the manager is stopped; run `gridmill start`")),
+            _ => match presence::ask(&self.control, &Ask::Situation, SITUATION_PATIENCE)? {
+                Some(Answer::Situation(situation)) => Ok(situation),
+                _ => Err(anyhow!("no manager is running; run `gridmill start`")),
+            },
+        };
+        ask().map_err(|error| format!("{error:#}"))
+    }
+
+    /// With the manager stopped, the worker spools its results, and whoever looks records them.
+    fn record_spooled_results(&mut self) -> Result<()> {
+        let control = &self.control;
+        if control.is_guest() || !control.is_stopped() {
+            return Ok(());
+        }
+        let results = control.read_spool()?.results;
+        let numbers = results.iter().map(|report| report.attempt.id.job);
+        let Some((first, last)) = numbers.clone().min().zip(numbers.max()) else { return Ok(()) };
+        let mut view = control.view(first..=last)?;
+        let mut journal = Journal::open(control)?;
+        let mut locked = journal.lock()?;
+        view.advance(locked.head())?;
+        let mut changes = std::collections::BTreeMap::new();
+        for report in results {
+            let job = view.get(report.attempt.id.job)?;
+            let change = job.and_then(|job| {
+                job.conclude(report.attempt, report.started, report.ended, report.outcome)
+            });
+            changes.extend(change.map(|change| (report.attempt, change)));
+        }
+        self.owes_upkeep |= !changes.is_empty();
+        locked.append(&mut Vec::from_iter(changes.into_values()))
+    }
+
+    fn tell_manager_of_switches(&self) -> Result<()> {
+        presence::ask(&self.control, &Ask::ReadSwitches, SWITCH_PATIENCE).map(drop)
+    }
+
+    pub(super) fn pause(&mut self, paused: bool) -> Result<()> {
+        self.control.create()?;
+        self.control.set_paused(paused)?;
+        self.tell_manager_of_switches()?;
+        if paused { Ok(()) } else { self.wake().map(drop) }
+    }
+
+    fn unknown(&self, id: JobId) -> String {
+        let cleaned = id.job > 0 && self.control.head().is_ok_and(|head| id.job < head.next_job);
+        if cleaned {
+            format!("no job {id}: it has been cleaned")
+        } else {
+            format!("no job {id}: unknown id; `queue --all` lists the jobs")
+        }
+    }
+}
+
+/// After the command has had its answer, since a large submission takes a while to copy.
+impl Drop for Direct {
+    fn drop(&mut self) {
+        if self.owes_upkeep {
+            // Nothing is lost by a failure: the journal has it all, and the next writer goes on.
+            let _ = Scribe::new(&self.control).catch_up().and_then(|_| self.control.keep_up());
+        }
+    }
+}

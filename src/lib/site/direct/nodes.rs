@@ -1,0 +1,85 @@
+//! The nodes: their load, and draining them.
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+
+use super::{Direct, SITUATION_PATIENCE};
+use crate::control::ALL_JOBS;
+use crate::job::State;
+use crate::schedule::{NodeLoad, Scheduler};
+use crate::site::{NodeRow, Overview, presence};
+use crate::wire::manager::{Answer, Ask};
+
+impl Direct {
+    pub(in crate::site) fn overview(&mut self) -> Result<Overview> {
+        let settings = self.settings()?;
+        let limits = settings.config.queue.values().map(|queue| queue.max_running.map(u64::from));
+        let max_running = limits.sum();
+        if let Some(Answer::Situation(situation)) =
+            presence::ask(&self.control, &Ask::Situation, SITUATION_PATIENCE)?
+        {
+            let nodes = situation.nodes.into_iter().map(node_row).collect();
+            return Ok(Overview { nodes, max_running, manager_running: true });
+        }
+
+        // With no manager to ask, the load is worked out from the jobs.
+        self.record_spooled_results()?;
+        let mut scheduler = Scheduler::new(&settings.config);
+        let node = scheduler.add_node(settings.node(true));
+        self.control.view(ALL_JOBS)?.for_each(false, |job| {
+            for (attempt, task) in job.live_attempts().filter(|(_, task)| !task.is_assigned()) {
+                let gpus = task.placement().map_or(&[][..], |on| &on.gpus);
+                scheduler.book(attempt, node, &job.class, gpus, None);
+                if task.state == State::Suspended {
+                    scheduler.suspend(attempt, node, false);
+                }
+            }
+        })?;
+        let mut switches = self.control.switches()?;
+        let nodes = scheduler.situation().nodes.into_iter().map(|mut load| {
+            load.drained = switches.drained.remove(&load.spec.name);
+            node_row(load)
+        });
+        Ok(Overview { nodes: nodes.collect(), max_running, manager_running: false })
+    }
+
+    pub(in crate::site) fn drain(&mut self, node: String, reason: Option<String>) -> Result<()> {
+        let nodes = self.overview()?.nodes;
+        let known = nodes.iter().map(|known| &known.name).join(", ");
+        ensure!(
+            nodes.iter().any(|known| known.name == node),
+            "unknown node {node:?}; the nodes are {known}"
+        );
+        self.control.create()?;
+        self.control.set_drained(&node, reason.as_deref())?;
+        self.tell_manager_of_switches()
+    }
+}
+
+fn node_row(load: NodeLoad) -> NodeRow {
+    let NodeLoad { spec, free, jobs, drained, worker, fault, cgroup } = load;
+    let state = match (&fault, &drained) {
+        (Some(_), _) => "down",
+        (_, Some(_)) if jobs.is_empty() => "drained",
+        (_, Some(_)) => "draining",
+        _ if jobs.is_empty() => "idle",
+        _ if free.cores > 0 => "mixed",
+        _ => "allocated",
+    };
+    NodeRow {
+        state: state.into(),
+        reason: fault.or(drained).filter(|reason| !reason.is_empty()),
+        cores: spec.cores,
+        cores_used: (i64::from(spec.cores) - free.cores).cast_unsigned(),
+        memory_mb: spec.memory_mb,
+        memory_used_mb: (spec.memory_mb.cast_signed() - free.memory_mb).cast_unsigned(),
+        gpus: spec.gpus.len(),
+        gpus_used: ((spec.gpus.len() as f64 - free.gpu_count()) * 1000.0).round() / 1000.0,
+        name: spec.name,
+        gpu_ids: spec.gpus,
+        label: None,
+        jobs,
+        pid: worker,
+        cgroup,
+    }
+}

@@ -1,0 +1,225 @@
+//! Accepting jobs: checking them against the site, and making them durable with one sync.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{Direct, Settings};
+use crate::control::{Blob, Journal, View};
+use crate::job::{
+    Accepted, Bytes, Change, Condition, Description, Digest, Event, JobId, MAX_TASKS, Parent,
+};
+use crate::schedule::NodeSpec;
+use crate::site::presence::Presence;
+use crate::site::{Draft, Receipt, Submission};
+use crate::sys::{self, login};
+
+/// What a job with a clean environment still gets from its submitter, besides a plain `PATH`.
+const BASIC_VARIABLES: [&str; 4] = ["HOME", "USER", "LOGNAME", "SHELL"];
+const BASIC_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+type EnvironmentKey = (bool, BTreeMap<String, Option<Bytes>>, Option<Bytes>);
+
+impl Direct {
+    pub(in crate::site) fn submit(&mut self, submission: Submission) -> Result<Receipt> {
+        let settings = self.settings()?;
+        let accepted =
+            self.accept(submission.jobs, &submission.environment, submission.umask, &settings);
+        let (jobs, blobs) = match (accepted, &settings.warning) {
+            (Err(error), Some(warning)) => bail!("{error:#} ({warning})"),
+            (accepted, _) => accepted?,
+        };
+        self.control.create()?;
+        let jobs = self.commit(jobs, &blobs).context("nothing was submitted")?;
+
+        let mut warnings = Vec::from_iter(settings.warning);
+        match self.wake() {
+            Ok(Presence::JustStarted) if !self.control.has_unit() => {
+                warnings.extend(login::logout_warning())
+            }
+            Ok(Presence::Running) if submission.interactive => {
+                warnings.extend(settings.notice.and_then(|notice| notice.logout_warning));
+            }
+            Ok(Presence::Stopped) => {
+                warnings.push("the manager is stopped; jobs wait for `gridmill start`".into())
+            }
+            Ok(_) => {}
+            Err(error) => {
+                warnings.push(format!("the job is accepted, but no manager runs: {error:#}"))
+            }
+        }
+        Ok(Receipt { jobs, warnings })
+    }
+
+    fn accept(
+        &self,
+        drafts: Vec<Draft>,
+        inherited: &[(Bytes, Bytes)],
+        umask: u32,
+        settings: &Settings,
+    ) -> Result<(Vec<Accepted>, Vec<Blob>)> {
+        let queues = settings.config.queue.values();
+        let wants_gpus = drafts.iter().any(|draft| draft.description.gpus.is_some())
+            || queues.into_iter().any(|queue| queue.default_gpus.is_some());
+        let node = settings.node(wants_gpus);
+        let mut parents = Parents::new(self, &drafts)?;
+        let mut blobs = BTreeMap::new();
+        let mut keep = |blob: Blob| blobs.entry(blob.digest).or_insert(blob).digest;
+        let mut last_environment: Option<(EnvironmentKey, Digest)> = None;
+        let (several, mut jobs) = (drafts.len() > 1, Vec::with_capacity(drafts.len()));
+        for Draft { mut description, program } in drafts {
+            let checked = fit_to_site(&mut description, settings, &node)
+                .and_then(|()| parents.check(&mut description, jobs.len()));
+            if several {
+                checked.with_context(|| format!("description {}", jobs.len() + 1))
+            } else {
+                checked
+            }?;
+            let key = (
+                description.clean_environment,
+                std::mem::take(&mut description.environment),
+                description.directory.clone(),
+            );
+            let environment = match last_environment.take().filter(|(last, _)| *last == key) {
+                Some((_, digest)) => digest,
+                None => keep(environment(&key, inherited)),
+            };
+            last_environment = Some((key, environment));
+            let lines = description.lines.take().map(|lines| keep(Blob::new(&lines)));
+            let (owner, user) = (self.caller.identity.clone(), self.caller.account.clone());
+            jobs.push(Accepted { owner, user, program, umask, environment, lines, description });
+        }
+        Ok((jobs, blobs.into_values().collect()))
+    }
+
+    fn commit(&self, jobs: Vec<Accepted>, blobs: &[Blob]) -> Result<std::ops::Range<u64>> {
+        let mut journal = Journal::open(&self.control)?;
+        let mut locked = journal.lock()?;
+        locked.ensure_room(jobs.len() as u64, 0)?;
+        blobs.iter().try_for_each(|blob| self.control.store_blob(blob, &locked))?;
+        let (first, now) = (locked.head().next_job, sys::now());
+        let changes = (first..).zip(jobs).map(|(number, mut job)| {
+            for condition in job.description.dependency.iter_mut().flat_map(|it| &mut it.conditions)
+            {
+                if let Condition::After(_, parent @ Parent::Earlier(_)) = condition
+                    && let Parent::Earlier(place) = *parent
+                {
+                    *parent = Parent::Id(JobId::whole(first + place as u64));
+                }
+            }
+            Change::new(JobId::whole(number), now, Event::Submitted(Box::new(job)))
+        });
+        let mut changes: Vec<Change> = changes.collect();
+        locked.append(&mut changes)?;
+        Ok(first..first + changes.len() as u64)
+    }
+}
+
+/// Fills in what the queue decides, and refuses what could never run.
+fn fit_to_site(job: &mut Description, settings: &Settings, node: &NodeSpec) -> Result<()> {
+    job.validate()?;
+    let name = job.queue.get_or_insert_with(|| settings.config.default_queue.clone()).clone();
+    let queue = settings.config.queue(&name)?;
+    queue.fill_in(job);
+    if job.memory_mb == Some(0) {
+        job.memory_mb =
+            Some(queue.max_memory.map_or(node.memory_mb, |limit| limit.0.min(node.memory_mb)));
+    }
+    if let Some(lines) = job.lines.as_ref().filter(|_| job.array.is_none()) {
+        ensure!(
+            lines.len() <= MAX_TASKS as usize,
+            "{} lines are past the limit of {MAX_TASKS} tasks",
+            lines.len()
+        );
+        job.array = Some(format!("1-{}", lines.len()).parse()?);
+    }
+    if let Some(nodes) = job.nodes.filter(|nodes| *nodes > 1) {
+        bail!("the job asks for {nodes} nodes, but queue {name} runs each job on 1");
+    }
+    let mut shape = job.shape();
+    if let Some(why) = node.too_small_for(&shape) {
+        bail!("the job can never run: it {why}");
+    }
+    if shape.exclusive {
+        shape.cores = node.cores;
+    }
+    queue.admit(&shape).or_else(|why| bail!("queue {name} refuses the job: it {why}"))
+}
+
+fn environment((clean, set, directory): &EnvironmentKey, inherited: &[(Bytes, Bytes)]) -> Blob {
+    let basic_path = Bytes::from(BASIC_PATH);
+    let mut variables: BTreeMap<&[u8], &Bytes> = BTreeMap::new();
+    if *clean {
+        variables.insert(b"PATH", &basic_path);
+    }
+    for (name, value) in inherited {
+        let text = str::from_utf8(&name.0).unwrap_or_default();
+        if !clean || BASIC_VARIABLES.contains(&text) || set.contains_key(text) {
+            variables.insert(&name.0, value);
+        }
+    }
+    variables.extend(directory.iter().map(|directory| (&b"PWD"[..], directory)));
+    variables
+        .extend(set.iter().filter_map(|(name, value)| Some((name.as_bytes(), value.as_ref()?))));
+    let entries: Vec<Bytes> =
+        variables.iter().map(|(name, value)| Bytes([name, &b"="[..], &value.0].concat())).collect();
+    Blob::new(&entries)
+}
+
+/// Checks that what a job depends on exists, in the site or earlier in the same submission.
+struct Parents<'a> {
+    site: &'a Direct,
+    view: Option<View>,
+    /// The place of the latest job with each name; None if no job asks by name.
+    named: Option<HashMap<String, usize>>,
+}
+
+impl<'a> Parents<'a> {
+    fn new(site: &'a Direct, drafts: &[Draft]) -> Result<Parents<'a>> {
+        let conditions = drafts
+            .iter()
+            .flat_map(|draft| &draft.description.dependency)
+            .flat_map(|it| &it.conditions);
+        let numbers = conditions.clone().filter_map(|condition| Some(condition.parent()?.job));
+        let bounds = numbers.clone().min().zip(numbers.max());
+        let view = bounds.map(|(first, last)| site.control.view(first..=last)).transpose()?;
+        let by_name =
+            conditions.into_iter().any(|it| matches!(it, Condition::After(_, Parent::Named(_))));
+        Ok(Parents { site, view, named: by_name.then(HashMap::new) })
+    }
+
+    fn check(&mut self, job: &mut Description, place: usize) -> Result<()> {
+        for condition in job.dependency.iter_mut().flat_map(|dependency| &mut dependency.conditions)
+        {
+            match (condition, &mut self.view) {
+                (Condition::After(_, Parent::Id(id)), Some(view)) => {
+                    let found =
+                        view.get(id.job)?.map(|parent| parent.counts(id.span()).total() > 0);
+                    match found {
+                        Some(true) => {}
+                        Some(false) => {
+                            bail!("cannot depend on {id}: job {} has no such task", id.job)
+                        }
+                        None => bail!("cannot depend on {id}: {}", self.site.unknown(*id)),
+                    }
+                }
+                (Condition::After(_, parent), _) => {
+                    if let Parent::Named(name) = parent {
+                        let earlier = self.named.as_ref().and_then(|named| named.get(name));
+                        let why = || {
+                            format!(
+                                "cannot depend on @{name}: no earlier job in this call has that name"
+                            )
+                        };
+                        *parent = Parent::Earlier(*earlier.with_context(why)?);
+                    }
+                }
+                (Condition::Singleton, _) => {}
+            }
+        }
+        if let Some(named) = &mut self.named {
+            named.insert(job.name(), place);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! What commands call. Every request and reply can be serialised, and lists come in pages, so the
+//! same commands work whether the site is a control directory or lies behind a connection.
+
+mod api;
+mod direct;
+mod guest;
+pub mod presence;
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+pub use api::*;
+pub use guest::serve;
+
+use crate::control::Control;
+use crate::job::JobId;
+use crate::wire::manager::Progress;
+
+pub trait Site {
+    fn call(&mut self, request: Request) -> Result<Reply>;
+}
+
+/// The site in a control directory, as the user who runs this process.
+pub fn open(path: &Path) -> Result<Box<dyn Site>> {
+    let control = Control::open(path)?;
+    let direct = direct::Direct::new(control.clone(), Caller::this_process());
+    Ok(if control.is_guest() {
+        Box::new(guest::Guest { control, direct })
+    } else {
+        Box::new(direct)
+    })
+}
+
+/// Declares each operation once: its request, its reply, and the typed method that joins them.
+macro_rules! operations {
+    ($($(#[$doc:meta])* $variant:ident $method:ident($($argument:ident: $kind:ty),*) -> $reply:ty;)*) => {
+        #[derive(Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum Request {
+            $($variant { $($argument: $kind),* },)*
+        }
+
+        #[derive(Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum Reply {
+            $($variant($reply),)*
+        }
+
+        impl dyn Site + '_ {
+            $(
+                $(#[$doc])*
+                pub fn $method(&mut self, $($argument: $kind),*) -> Result<$reply> {
+                    match self.call(Request::$variant { $($argument),* })? {
+                        Reply::$variant(reply) => Ok(reply),
+                        _ => bail!("the site answered another question than was asked"),
+                    }
+                }
+            )*
+        }
+
+        impl Site for direct::Direct {
+            fn call(&mut self, request: Request) -> Result<Reply> {
+                match request {
+                    $(Request::$variant { $($argument),* } => {
+                        self.$method($($argument),*).map(Reply::$variant)
+                    })*
+                }
+            }
+        }
+    };
+}
+
+operations! {
+    /// Accepts all the jobs or none. They are durable when it returns.
+    Submit submit(submission: Submission) -> Receipt;
+    /// Begins a listing, and gives its first page.
+    List list(query: Query) -> Page;
+    NextPage next_page() -> Page;
+    Inspect inspect(id: JobId) -> Box<Detail>;
+    /// Records a request for each selected job, and does not wait for its effect.
+    Act act(action: Action, selection: Selection) -> Acted;
+    Read read(id: JobId, stream: Stream, offset: u64) -> Chunk;
+    /// Adds to the jobs that `progress` reports on.
+    Watch watch(ids: Vec<JobId>) -> ();
+    /// Waits a while for news of watched jobs. One that has ended or vanished is told of once.
+    Progress progress(patience_ms: u64) -> Vec<Result<Progress, (JobId, String)>>;
+    Overview overview() -> Overview;
+    /// With no reason, resumes the node.
+    Drain drain(node: String, reason: Option<String>) -> ();
+    Pause pause(paused: bool) -> ();
+}
+
+impl dyn Site + '_ {
+    /// Visits every page of a listing, and gives the complaints about its ids.
+    pub fn for_each_row(
+        &mut self,
+        query: Query,
+        mut visit: impl FnMut(Row) -> Result<()>,
+    ) -> Result<Vec<String>> {
+        let mut page = self.list(query)?;
+        loop {
+            page.rows.into_iter().try_for_each(&mut visit)?;
+            match page.end {
+                Some(complaints) => return Ok(complaints),
+                None => page = self.next_page()?,
+            }
+        }
+    }
+}

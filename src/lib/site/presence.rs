@@ -1,0 +1,94 @@
+//! Whether a manager runs for a control directory: starting one, and asking it questions.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use crate::control::Control;
+use crate::sys::channel::Channel;
+use crate::sys::lock::Lock;
+use crate::sys::{process, wait};
+use crate::wire::manager::{Answer, Ask};
+use crate::wire::worker::{MARKER_VARIABLE, ToWorker};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Presence {
+    Running,
+    JustStarted,
+    /// On purpose.
+    Stopped,
+}
+
+/// The name of the systemd user unit that `gridmill start --at-boot` writes.
+pub fn unit_name(control: &Control) -> String {
+    format!("gridmill-{:.8}.service", control.site_id())
+}
+
+/// Asks by its socket, since to try its lock could keep another command from starting it.
+pub fn is_running(control: &Control) -> bool {
+    matches!(Channel::connect(&control.manager_socket()), Ok(Some(_)))
+}
+
+/// Starts a manager, unless one runs or it was stopped on purpose.
+pub fn wake(control: &Control) -> Result<Presence> {
+    if control.is_stopped() {
+        return Ok(if is_running(control) { Presence::Running } else { Presence::Stopped });
+    }
+    let Some(lock) = control.take_manager_lock()? else { return Ok(Presence::Running) };
+    start(control, lock, true).map(|()| Presence::JustStarted)
+}
+
+/// Hands the lock to a new manager, so that however many commands race, one is started.
+pub fn start(control: &Control, mut lock: Lock, on_demand: bool) -> Result<()> {
+    // Here the error reaches a person; in the manager it would reach a log.
+    control.parse_config(&control.config_text()?)?;
+    control.withdraw_notice();
+    if control.has_unit() {
+        drop(lock);
+        let unit = unit_name(control);
+        if process::ask("systemctl", &["--user", "start", &unit], Duration::from_secs(10)).is_some()
+        {
+            return Ok(());
+        }
+        let Some(again) = control.take_manager_lock()? else { return Ok(()) };
+        lock = again;
+    }
+    let mut command = Command::new(process::sibling("gridmill"));
+    command.args(["run", if on_demand { "--on-demand" } else { "--detached" }, "--dir"]);
+    command.arg(control.root()).env_remove(MARKER_VARIABLE);
+    let crash_log = control.open_crash_log().map_or_else(|_| Stdio::null(), Stdio::from);
+    command.stdin(lock.into_file()).stdout(Stdio::null()).stderr(crash_log);
+    process::detach(command)
+}
+
+/// Waits for a manager that is starting. None if there is none by the end of `patience`.
+pub fn connect(control: &Control, patience: Duration) -> Result<Option<Channel>> {
+    wait::until(patience, || Channel::connect(&control.manager_socket()))
+}
+
+/// Asks the manager, if one runs or is starting.
+pub fn ask(control: &Control, question: &Ask, patience: Duration) -> Result<Option<Answer>> {
+    let deadline = Instant::now() + patience;
+    let answer = wait::until(patience, || -> Result<Option<Option<Answer>>> {
+        let Some(mut manager) = Channel::connect(&control.manager_socket())? else {
+            let absent =
+                !control.exists() || control.is_guest() || control.take_manager_lock()?.is_some();
+            return Ok(absent.then_some(None));
+        };
+        manager.send(question);
+        Ok(manager.receive(Some(deadline)).map(Some))
+    })?;
+    match answer.with_context(|| {
+        format!("the manager does not answer; see {}", control.log_directory().display())
+    })? {
+        Some(Answer::Refused(why)) => bail!(why),
+        answer => Ok(answer),
+    }
+}
+
+/// Has the local worker cancel whatever it runs. False if there is no worker.
+pub fn cancel_all_on_worker(control: &Control) -> Result<bool> {
+    let worker = Channel::connect(&control.worker_socket())?;
+    Ok(worker.map(|mut worker| worker.send(&ToWorker::CancelAll)).is_some())
+}

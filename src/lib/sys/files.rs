@@ -1,0 +1,156 @@
+//! File operations with a stated durability, whose errors name their path.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::statfs::{self, FsType};
+use nix::sys::statvfs::statvfs;
+use tempfile::NamedTempFile;
+use walkdir::WalkDir;
+
+/// Adds "cannot ACTION PATH" to an error.
+pub trait PathContext<T> {
+    fn cannot(self, action: &str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> PathContext<T> for Result<T, E> {
+    fn cannot(self, action: &str, path: &Path) -> Result<T> {
+        self.map_err(Into::into).with_context(|| format!("cannot {action} {}", path.display()))
+    }
+}
+
+/// Turns "there is no such file" into `None`.
+pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn read_optional(path: &Path) -> Result<Option<Vec<u8>>> {
+    optional(fs::read(path)).cannot("read", path)
+}
+
+/// Up to `limit` bytes from the start of a file.
+pub fn read_head(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let mut head = Vec::with_capacity(limit.min(8192));
+    let read = File::open(path).and_then(|file| file.take(limit as u64).read_to_end(&mut head));
+    read.map(|_| head).cannot("read", path)
+}
+
+/// The error number at the root of an error.
+pub fn errno(error: &anyhow::Error) -> Option<Errno> {
+    error.downcast_ref::<io::Error>()?.raw_os_error().map(Errno::from_raw)
+}
+
+/// Options that create a file which only its owner can open.
+pub fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.create(true).mode(0o600);
+    options
+}
+
+pub fn make_private_dirs(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).cannot("create", path)
+}
+
+/// Makes the names in a directory durable.
+pub fn sync_directory(path: &Path) -> Result<()> {
+    File::open(path).and_then(|directory| directory.sync_all()).cannot("sync", path)
+}
+
+/// Makes everything durable on the file system that holds `path`.
+pub fn sync_file_system(path: &Path) -> Result<()> {
+    nix::unistd::syncfs(File::open(path).cannot("open", path)?).cannot("sync", path)
+}
+
+pub fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+/// A hidden file beside `path`, which goes away unless it is persisted.
+pub fn draft(path: &Path, content: &[u8]) -> Result<NamedTempFile> {
+    let mut draft = tempfile::Builder::new()
+        .make_in(parent(path), |name| private().write(true).create_new(true).open(name))
+        .cannot("write", path)?;
+    draft.as_file_mut().write_all(content).cannot("write", path)?;
+    Ok(draft)
+}
+
+/// Readers see the old content or the new. A loss of power may leave neither.
+pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
+    draft(path, content)?.persist(path).map(drop).cannot("write", path)
+}
+
+/// Like [`replace`], and the new content survives a loss of power.
+pub fn replace_durably(path: &Path, content: &[u8]) -> Result<()> {
+    let draft = draft(path, content)?;
+    draft.as_file().sync_data().cannot("sync", path)?;
+    draft.persist(path).cannot("write", path)?;
+    sync_directory(parent(path))
+}
+
+/// Sets blocks aside past the end of a file, so that appends succeed on a full disk.
+/// Does nothing on a file system that cannot.
+pub fn reserve(file: &File, length: u64) -> io::Result<()> {
+    match fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, length.cast_signed()) {
+        Err(Errno::EOPNOTSUPP) => Ok(()),
+        other => Ok(other?),
+    }
+}
+
+/// Whether an unprivileged user has room for this much more.
+pub fn has_room(path: &Path, bytes: u64, files: u64) -> Result<bool> {
+    let disk = statvfs(path).cannot("measure", path)?;
+    // A total of zero means that the file system does not count them.
+    let blocks =
+        disk.blocks() == 0 || disk.blocks_available() >= bytes / disk.fragment_size().max(1);
+    Ok(blocks && (disk.files() == 0 || disk.files_available() >= files))
+}
+
+/// Whether no other host can be writing there. What is not known to be local is not.
+pub fn is_local(path: &Path) -> bool {
+    const ZFS: FsType = FsType(0x2fc1_2fc1);
+    let local = [
+        statfs::EXT4_SUPER_MAGIC,
+        statfs::XFS_SUPER_MAGIC,
+        statfs::BTRFS_SUPER_MAGIC,
+        statfs::F2FS_SUPER_MAGIC,
+        statfs::ECRYPTFS_SUPER_MAGIC,
+        statfs::OVERLAYFS_SUPER_MAGIC,
+        statfs::TMPFS_MAGIC,
+        ZFS,
+    ];
+    statfs::statfs(path).is_ok_and(|disk| local.contains(&disk.filesystem_type()))
+}
+
+/// The entries of a directory that are named by a number, in order. None if it is absent.
+pub fn numbered_entries(path: &Path) -> Result<Vec<u64>> {
+    let mut numbers = Vec::new();
+    for entry in optional(fs::read_dir(path)).cannot("list", path)?.into_iter().flatten() {
+        let name = entry.cannot("list", path)?.file_name();
+        numbers.extend(name.to_str().and_then(|name| name.parse::<u64>().ok()));
+    }
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+/// Removes a tree if it is there, including directories that a job has made read-only.
+pub fn remove_tree(path: &Path) -> Result<()> {
+    if optional(fs::remove_dir_all(path)).is_ok() {
+        return Ok(());
+    }
+    for entry in WalkDir::new(path).follow_root_links(false).into_iter().flatten() {
+        if entry.file_type().is_dir() {
+            // If this fails, so does the removal, with the better message.
+            let _ = fs::set_permissions(entry.path(), Permissions::from_mode(0o700));
+        }
+    }
+    let removed = if path.is_file() { fs::remove_file(path) } else { fs::remove_dir_all(path) };
+    optional(removed).map(drop).cannot("remove", path)
+}

@@ -1,0 +1,39 @@
+//! Who and where this process is.
+
+use std::fs;
+use std::sync::LazyLock;
+
+use nix::sys::stat::{Mode, umask as set_umask};
+use nix::unistd::{User, geteuid, gethostname};
+
+/// The host's name up to the first dot.
+pub fn name() -> String {
+    let full = gethostname().unwrap_or_default();
+    let full = full.to_string_lossy();
+    full.split('.').next().filter(|name| !name.is_empty()).unwrap_or("localhost").to_owned()
+}
+
+/// Changes when the host boots, and with it whatever was written but not synced may be gone.
+pub fn boot_id() -> &'static str {
+    static ID: LazyLock<String> = LazyLock::new(|| {
+        fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+    });
+    &ID
+}
+
+/// The name of the effective user, or the number of one that has no name.
+pub fn user() -> &'static str {
+    static NAME: LazyLock<String> = LazyLock::new(|| user_name(geteuid().as_raw()));
+    &NAME
+}
+
+pub fn user_name(uid: u32) -> String {
+    User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+/// Reading the mask means setting it, so no other thread may be creating files.
+pub fn umask() -> u32 {
+    let mask = set_umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    set_umask(mask);
+    mask.bits()
+}

@@ -1,0 +1,53 @@
+//! Exclusive locks on files, which the kernel frees however their holder dies.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use anyhow::Result;
+use fs2::FileExt;
+
+use super::files::{self, PathContext};
+
+/// Held until the last copy of its descriptor is closed, so a child process can inherit it.
+pub struct Lock(File);
+
+impl Lock {
+    pub fn open(path: &Path) -> Result<File> {
+        files::private().read(true).write(true).open(path).cannot("open", path)
+    }
+
+    pub fn wait(path: &Path) -> Result<Lock> {
+        let file = Lock::open(path)?;
+        file.lock_exclusive().cannot("lock", path)?;
+        Ok(Lock(file))
+    }
+
+    /// None if someone else holds it.
+    pub fn take(path: &Path) -> Result<Option<Lock>> {
+        Lock::take_file(Lock::open(path)?).cannot("lock", path)
+    }
+
+    /// Also takes up a lock that came with an inherited descriptor.
+    pub fn take_file(file: File) -> io::Result<Option<Lock>> {
+        match file.try_lock_exclusive() {
+            Ok(()) => Ok(Some(Lock(file))),
+            Err(error) if error.kind() == fs2::lock_contended_error().kind() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn file(&self) -> &File {
+        &self.0
+    }
+
+    pub fn into_file(self) -> File {
+        self.0
+    }
+
+    /// Frees it now, whatever copies of the descriptor there are.
+    pub fn release(&self) {
+        // Closing frees it too, a moment later.
+        let _ = FileExt::unlock(&self.0);
+    }
+}

@@ -1,0 +1,20 @@
+//! The operating system: files, locks, sockets and processes. All unsafe code is in here.
+
+pub mod cgroup;
+pub mod channel;
+pub mod files;
+pub mod hardware;
+pub mod host;
+pub mod lock;
+pub mod login;
+#[allow(unsafe_code)]
+pub mod process;
+pub mod spawn;
+pub mod tree;
+pub mod wait;
+
+use crate::job::Time;
+
+pub fn now() -> Time {
+    std::time::SystemTime::now().into()
+}

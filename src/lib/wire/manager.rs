@@ -1,0 +1,82 @@
+//! What commands ask the running manager. Jobs and requests go through the journal instead.
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Counts, Job, JobId, State};
+use crate::schedule::{NodeSpec, Situation};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ask {
+    Situation,
+    /// The site was paused or resumed, or a node drained or resumed.
+    ReadSwitches,
+    /// Read the configuration again.
+    Reload,
+    /// Read the jobs again, after a repair.
+    Restate,
+    /// Do not leave when idle.
+    Stay,
+    Stop,
+    /// Tell me as these jobs progress, until each has ended.
+    Watch(Vec<JobId>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Answer {
+    Done,
+    Refused(String),
+    Situation(Situation),
+    Progress(Progress),
+    /// The manager holds only unfinished jobs; the files know of these.
+    NotHeld(Vec<JobId>),
+}
+
+/// How far a job or task has come.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub id: JobId,
+    pub counts: Counts,
+    /// Once it has ended, the status that a shell would report.
+    pub status: u8,
+    /// Once it has ended badly, why; for an array, which task and why.
+    pub failure: Option<String>,
+}
+
+impl Progress {
+    /// None if the job has no such task.
+    pub fn of(job: &Job, task: Option<u32>) -> Option<Progress> {
+        let id = JobId { job: job.number, task };
+        let counts = job.counts(id.span());
+        let mut progress = Progress { id, counts, status: 0, failure: None };
+        if counts.unfinished() == 0 {
+            let (leader, task) = job.leading_task(id.span())?;
+            progress.status = task.shell_status();
+            progress.failure = task.failure().map(|why| match counts.total() {
+                total if leader != id => {
+                    let bad = total - counts.of(State::Finished);
+                    format!("{bad} of {total} tasks did not finish; {leader}: {why}")
+                }
+                _ => why,
+            });
+        }
+        Some(progress)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.counts.unfinished() == 0
+    }
+}
+
+/// What a running manager publishes in `run/manager.json`, so that `submit` need not ask it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Notice {
+    pub pid: u32,
+    pub version: String,
+    /// The text of the configuration in force.
+    pub config: String,
+    pub node: NodeSpec,
+    /// Set if this host will kill the manager and its jobs at logout.
+    pub logout_warning: Option<String>,
+}

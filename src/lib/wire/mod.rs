@@ -1,0 +1,7 @@
+//! The messages that gridmill's processes send each other, as lines of JSON.
+//!
+//! A worker can outlive an upgrade of its manager, so a field added to a message needs a default,
+//! and any other change needs a new [`worker::VERSION`].
+
+pub mod manager;
+pub mod worker;

@@ -1,0 +1,159 @@
+//! The link between a manager and a worker, and between a worker and its shepherds.
+//!
+//! Neither side waits for the other. A worker keeps every result until it is acknowledged and
+//! repeats it in each `Hello`, so what it does not mention there it never began.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::describe::streams::Streams;
+use crate::job::{AttemptId, Bytes, Outcome, Time};
+
+pub const VERSION: u32 = 1;
+
+/// The variable by which an attempt's processes are found when nothing else is left of it.
+pub const MARKER_VARIABLE: &str = "GRIDMILL_RUN";
+
+pub fn marker(site: &str, attempt: AttemptId) -> String {
+    format!("{MARKER_VARIABLE}={site}/{attempt}")
+}
+
+/// What all attempts of a job share.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    /// The file to run. If there is a script, the worker writes it there first.
+    pub path: Bytes,
+    pub script: Option<Bytes>,
+    /// With the name that the program is called by.
+    pub arguments: Vec<Bytes>,
+    pub directory: Bytes,
+    pub environment: Vec<Bytes>,
+    pub umask: u32,
+    pub memory_mb: Option<u64>,
+    pub wall_time_s: Option<u64>,
+    pub kill_grace_s: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub attempt: AttemptId,
+    /// None repeats the program of the previous start on this link.
+    pub program: Option<Arc<Program>>,
+    /// Begins when another attempt of the same job ends, and in its place.
+    pub follows: bool,
+    /// `NAME=value`, besides the program's environment.
+    pub variables: Vec<Bytes>,
+    pub last_argument: Option<Bytes>,
+    pub streams: Streams,
+}
+
+impl Start {
+    /// Leaves out the program if it is the one `sent` last, and notes it there otherwise.
+    pub fn abridge(&mut self, sent: &mut Option<Arc<Program>>) {
+        match (&self.program, &sent) {
+            (Some(program), Some(last)) if Arc::ptr_eq(program, last) => self.program = None,
+            _ => sent.clone_from(&self.program),
+        }
+    }
+
+    /// Undoes [`Start::abridge`] at the receiving end.
+    pub fn restore(&mut self, received: &mut Option<Arc<Program>>) {
+        match &self.program {
+            Some(_) => received.clone_from(&self.program),
+            None => self.program.clone_from(received),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Control {
+    Cancel,
+    Suspend,
+    Resume,
+    /// Gives back a follower that has not begun; does nothing to one that has.
+    Recall,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ToWorker {
+    /// Makes this connection the manager's. A command that only controls jobs skips it.
+    Attach {
+        version: u32,
+        site: String,
+    },
+    Start(Box<Start>),
+    Control(AttemptId, Control),
+    /// Cancels whatever runs, for `gridmill stop --kill`.
+    CancelAll,
+    /// These results are durable.
+    Acknowledge(Vec<AttemptId>),
+    /// An earlier worker had these. Kill what is left of them and report them lost.
+    Sweep(Vec<Begun>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Begun {
+    pub attempt: AttemptId,
+    pub started: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub attempt: AttemptId,
+    pub started: Time,
+    pub ended: Time,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u32,
+    /// Differs for every worker process that there has ever been.
+    pub worker: String,
+    pub pid: u32,
+    pub cgroup: Option<String>,
+    pub running: Vec<Begun>,
+    pub results: Vec<Report>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FromWorker {
+    Hello(Hello),
+    /// `successor` is the follower that has taken its place.
+    Ended {
+        report: Report,
+        successor: Option<Begun>,
+    },
+    Returned(AttemptId),
+    Warning(String),
+    /// In the spool only: this worker has left, and the results before this line are all it had.
+    Left {
+        worker: String,
+    },
+}
+
+/// What a worker writes to its spool while it has no manager.
+#[derive(Debug, Default)]
+pub struct Spool {
+    pub results: Vec<Report>,
+    pub departed: Vec<String>,
+}
+
+impl Spool {
+    /// Skips a line that was cut short; the worker had not said that it left.
+    pub fn parse(text: &[u8]) -> Spool {
+        let mut spool = Spool::default();
+        for line in text.split(|byte| *byte == b'\n') {
+            match serde_json::from_slice(line) {
+                Ok(FromWorker::Ended { report, .. }) => spool.results.push(report),
+                Ok(FromWorker::Left { worker }) => spool.departed.push(worker),
+                _ => {}
+            }
+        }
+        spool
+    }
+}

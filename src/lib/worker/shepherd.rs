@@ -1,0 +1,198 @@
+//! A shepherd runs one attempt at a time for its worker, over the socket on its standard input.
+//!
+//! It is a subreaper, so every process of the job stays its descendant however it daemonises.
+//! If the worker dies, the shepherd kills the job and leaves.
+
+use std::ffi::{CStr, CString, OsStr};
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::Pid;
+
+use super::attempt::Attempt;
+use crate::describe::script;
+use crate::describe::streams::{Earlier, Sink};
+use crate::job::{Bytes, Cause, Outcome};
+use crate::sys::cgroup::Cgroup;
+use crate::sys::channel::Channel;
+use crate::sys::files::{self, PathContext};
+use crate::sys::wait::{self, Signals};
+use crate::sys::{self, process, spawn};
+use crate::wire::worker::{Control, FromWorker, Program, Report, Start, ToWorker};
+
+struct Shepherd {
+    worker: Channel,
+    signals: Signals,
+    cgroup: Option<Cgroup>,
+    last_program: Option<Arc<Program>>,
+    /// It takes no further job.
+    leaving: bool,
+}
+
+pub fn run(cgroup: Option<PathBuf>) -> Result<()> {
+    process::shed_inheritance()?;
+    let signals =
+        Signals::catch(&[Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])?;
+    prctl::set_child_subreaper(true)?;
+    prctl::set_name(c"gm-shepherd")?;
+    let mut worker = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into())?;
+    let cgroup = cgroup.map(Cgroup::at).filter(|cgroup| {
+        // Its jobs are then born in the cgroup, which is much faster than moving each.
+        let entered = cgroup.enter();
+        entered.map_err(|error| worker.send(&FromWorker::Warning(format!("{error:#}")))).is_ok()
+    });
+    let mut shepherd = Shepherd { worker, signals, cgroup, last_program: None, leaving: false };
+    while !shepherd.leaving {
+        match shepherd.worker.take() {
+            Some(ToWorker::Start(start)) => shepherd.tend(*start)?,
+            Some(_) => {}
+            None => shepherd.listen(None)?,
+        }
+    }
+    Ok(())
+}
+
+impl Shepherd {
+    fn listen(&mut self, deadline: Option<std::time::Instant>) -> Result<()> {
+        let link = (!self.worker.is_closed()).then(|| self.worker.interest());
+        let ready = wait::ready([self.signals.interest()].into_iter().chain(link), deadline)?;
+        if ready[0] {
+            self.leaving |=
+                self.signals.received().filter(|got| *got != Signal::SIGCHLD).count() > 0;
+        }
+        if ready.get(1) == Some(&true) {
+            self.worker.flush();
+            self.worker.fill();
+        }
+        self.leaving |= self.worker.is_closed();
+        Ok(())
+    }
+
+    fn tend(&mut self, mut start: Start) -> Result<()> {
+        start.restore(&mut self.last_program);
+        let program = start.program.clone().context("a start came without a program")?;
+        let started = sys::now();
+        let outcome = match self.launch(&start, &program) {
+            Ok(attempt) => self.watch(attempt, &start)?,
+            Err(error) => Outcome::failure(Cause::Start, format!("{error:#}")),
+        };
+        let report = Report { attempt: start.attempt, started, ended: sys::now(), outcome };
+        self.worker.post(&FromWorker::Ended { report, successor: None });
+        if self.leaving {
+            self.worker.post(&FromWorker::Left { worker: String::new() });
+        }
+        self.worker.flush();
+        // An idle shepherd must not keep the job's file system busy.
+        std::env::set_current_dir("/").context("cannot leave the job's directory")
+    }
+
+    fn watch(&mut self, mut attempt: Attempt, start: &Start) -> Result<Outcome> {
+        loop {
+            while let Some(message) = self.worker.take() {
+                match message {
+                    ToWorker::Control(id, _) if id != start.attempt => {}
+                    ToWorker::Control(_, Control::Cancel) => attempt.stop(Cause::Cancelled, None),
+                    ToWorker::Control(_, Control::Suspend) => attempt.suspend(),
+                    ToWorker::Control(_, Control::Resume) => attempt.resume(),
+                    _ => {}
+                }
+            }
+            if self.leaving {
+                attempt.stop(Cause::NodeLost, Some("its worker was told to stop".into()));
+            }
+            if self.worker.is_closed() {
+                // Its successor is about to report the attempt lost, so there is no grace.
+                attempt.kill_now();
+            }
+            if let Some(outcome) = attempt.check(self.cgroup.as_ref()) {
+                self.leaving |= attempt.has_survivors();
+                return Ok(outcome);
+            }
+            self.listen(Some(attempt.next_check()))?;
+        }
+    }
+
+    fn launch(&self, start: &Start, program: &Program) -> Result<Attempt> {
+        umask(Mode::from_bits_truncate(program.umask));
+        let directory = program.directory.as_path();
+        std::env::set_current_dir(directory).cannot("enter the job's directory", directory)?;
+        let streams = &start.streams;
+        let stdin = streams.stdin.as_ref().map_or(Path::new("/dev/null"), Bytes::as_path);
+        let stdin =
+            open(stdin, File::options().read(true), OFlag::empty()).cannot("read", stdin)?;
+        let stdout = open_sink(&streams.stdout, start)?;
+        let stderr = streams.stderr.as_ref().map(|sink| open_sink(sink, start)).transpose()?;
+        let cgroup = self.cgroup.as_ref().filter(|cgroup| cgroup.controls_memory());
+        if let Some(cgroup) = cgroup {
+            cgroup.limit_memory(program.memory_mb.map(|megabytes| megabytes << 20))?;
+        }
+        let memory_kills = cgroup.map(Cgroup::memory_kills);
+        let pid = execute(start, program, [&stdin, &stdout, stderr.as_ref().unwrap_or(&stdout)])?;
+        Ok(Attempt::new(pid, program, memory_kills))
+    }
+}
+
+fn execute(start: &Start, program: &Program, streams: [&File; 3]) -> Result<Pid> {
+    let given = program.arguments.iter().chain(&start.last_argument).map(Bytes::as_os_str);
+    let mut arguments: Vec<&OsStr> = given.collect();
+    let mut path = program.path.as_os_str();
+    if let Some(text) = &program.script {
+        place_script(program.path.as_path(), &text.0)?;
+        // Through its interpreter, which works on a noexec mount too.
+        let shell = (OsStr::from_bytes(spawn::SHELL.to_bytes()), None);
+        let (interpreter, option) = script::interpreter(&text.0).unwrap_or(shell);
+        let lead = [Some(interpreter), option, Some(path)].into_iter().flatten();
+        arguments.splice(..arguments.len().min(1), lead);
+        path = interpreter;
+    }
+    let c_string = |text: &OsStr| CString::new(text.as_bytes());
+    let arguments = arguments.into_iter().map(c_string).collect::<Result<Vec<_>, _>>()?;
+    let variables = program.environment.iter().chain(&start.variables).map(Bytes::as_os_str);
+    let variables = variables.map(c_string).collect::<Result<Vec<_>, _>>()?;
+    let variables: Vec<&CStr> = variables.iter().map(CString::as_c_str).collect();
+    spawn::program(&c_string(path)?, &arguments, &variables, streams).cannot("run", path.as_ref())
+}
+
+/// Compared and not merely found, since a loss of power may have emptied it.
+fn place_script(path: &Path, text: &[u8]) -> Result<()> {
+    if fs::read(path).is_ok_and(|present| present == text) {
+        return Ok(());
+    }
+    files::make_private_dirs(files::parent(path))?;
+    files::replace(path, text)
+}
+
+/// Does not wait for the other end of a FIFO, which would leave the job beyond cancelling.
+fn open(path: &Path, options: &mut OpenOptions, flags: OFlag) -> io::Result<File> {
+    let file =
+        options.custom_flags((flags | OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits()).open(path)?;
+    fcntl(&file, FcntlArg::F_SETFL(flags & OFlag::O_APPEND))?;
+    Ok(file)
+}
+
+fn open_sink(sink: &Sink, start: &Start) -> Result<File> {
+    let path = sink.path.as_path();
+    let earlier = start.attempt.attempt.saturating_sub(1);
+    if sink.earlier == Earlier::SetAside && earlier > 0 {
+        let aside = path.with_added_extension(earlier.to_string());
+        files::optional(fs::rename(path, aside)).cannot("rename", path)?;
+    }
+    let truncate = if sink.earlier == Earlier::Kept { OFlag::empty() } else { OFlag::O_TRUNC };
+    let create =
+        || open(path, File::options().write(true).create(true), OFlag::O_APPEND | truncate);
+    let file = match files::optional(create()).transpose() {
+        Some(outcome) => outcome,
+        None => fs::create_dir_all(files::parent(path)).and_then(|()| create()),
+    };
+    file.cannot("write the job's output to", path)
+}

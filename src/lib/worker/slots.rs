@@ -1,0 +1,224 @@
+//! The worker's shepherds: one for each busy slot, kept a while for the next job.
+
+use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::config;
+use crate::job::AttemptId;
+use crate::sys::cgroup::{self, Cgroup};
+use crate::sys::channel::Channel;
+use crate::sys::process::{self, Reaped};
+use crate::sys::wait::{self, Interest};
+use crate::wire::worker::{Begun, Control, FromWorker, Program, Report, Start, ToWorker};
+
+const IDLE_LIFETIME: Duration = Duration::from_secs(60);
+
+struct Slot {
+    pid: i32,
+    channel: Channel,
+    cgroup: Option<Cgroup>,
+    last_program: Option<Arc<Program>>,
+    busy: Option<Begun>,
+    idle_since: Instant,
+}
+
+pub enum News {
+    Ended(Report),
+    Warning(String),
+    /// A shepherd has gone, and what it had must be cleared away.
+    Gone {
+        lost: Option<Begun>,
+        cgroup: Option<Cgroup>,
+    },
+}
+
+#[derive(Default)]
+pub struct Slots {
+    slots: Vec<Slot>,
+    cgroup: Option<Cgroup>,
+    made: u64,
+    suspended: BTreeSet<AttemptId>,
+    warning: Option<String>,
+    stopping: bool,
+}
+
+impl Slots {
+    pub fn new(setting: &config::Cgroup) -> Slots {
+        let path = match setting {
+            config::Cgroup::Auto => cgroup::delegated(),
+            config::Cgroup::Off => None,
+            config::Cgroup::Delegated(path) => Some(path.clone()),
+        };
+        let cgroup = path.map(Cgroup::at);
+        match cgroup.as_ref().map_or(Ok(()), Cgroup::prepare) {
+            Ok(()) => Slots { cgroup, ..Slots::default() },
+            Err(error) => {
+                let warning = Some(format!("jobs run without cgroups: {error:#}"));
+                Slots { warning, ..Slots::default() }
+            }
+        }
+    }
+
+    pub fn cgroup(&self) -> Option<String> {
+        self.cgroup.as_ref().map(|cgroup| cgroup.path().display().to_string())
+    }
+
+    /// Those that an earlier worker of this site left behind.
+    pub fn stale_cgroups(&self, site: &str) -> Vec<Cgroup> {
+        self.cgroup
+            .iter()
+            .flat_map(|parent| parent.children_named(&format!("slot-{site}-")))
+            .collect()
+    }
+
+    pub fn take_warning(&mut self) -> Option<String> {
+        self.warning.take()
+    }
+
+    pub fn pids(&self) -> Vec<i32> {
+        self.slots.iter().map(|slot| slot.pid).collect()
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = Begun> {
+        self.slots.iter().filter_map(|slot| slot.busy)
+    }
+
+    pub fn interests(&self) -> impl Iterator<Item = Interest<'_>> {
+        self.slots.iter().map(|slot| slot.channel.interest())
+    }
+
+    pub fn begin(&mut self, begun: Begun, mut start: Start, site: &str) -> Result<()> {
+        ensure!(!self.stopping, "the worker is stopping");
+        let idle = self.slots.iter().enumerate().filter(|(_, slot)| slot.busy.is_none());
+        let place = match idle.max_by_key(|(_, slot)| slot.idle_since) {
+            Some((place, _)) => place,
+            None => self.hire(site).context("cannot start a shepherd")?,
+        };
+        let slot = &mut self.slots[place];
+        start.abridge(&mut slot.last_program);
+        slot.channel.send(&ToWorker::Start(Box::new(start)));
+        slot.busy = Some(begun);
+        Ok(())
+    }
+
+    fn hire(&mut self, site: &str) -> Result<usize> {
+        let (ours, theirs) = UnixStream::pair()?;
+        self.made += 1;
+        let name = format!("slot-{site}-{}-{}", std::process::id(), self.made);
+        let cgroup = self.cgroup.as_ref().map(|parent| parent.child(&name)).transpose()?;
+        // The same file as this process, even after an upgrade has replaced it.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("gm-worker").arg("--shepherd");
+        command.args(cgroup.iter().flat_map(|cgroup| ["--cgroup".as_ref(), cgroup.path()]));
+        let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+        self.slots.push(Slot {
+            pid: child.id().cast_signed(),
+            channel: Channel::new(ours)?,
+            cgroup,
+            last_program: None,
+            busy: None,
+            idle_since: Instant::now(),
+        });
+        Ok(self.slots.len() - 1)
+    }
+
+    pub fn control(&mut self, attempt: AttemptId, control: Control) {
+        let has_it = |slot: &&mut Slot| slot.busy.is_some_and(|begun| begun.attempt == attempt);
+        if let Some(slot) = self.slots.iter_mut().find(has_it) {
+            slot.channel.send(&ToWorker::Control(attempt, control));
+            match control {
+                Control::Suspend => drop(self.suspended.insert(attempt)),
+                Control::Resume => drop(self.suspended.remove(&attempt)),
+                Control::Cancel | Control::Recall => {}
+            }
+        }
+    }
+
+    pub fn take_was_suspended(&mut self, attempt: AttemptId) -> bool {
+        self.suspended.remove(&attempt)
+    }
+
+    /// `ready` answers [`Slots::interests`].
+    pub fn hear(&mut self, mut ready: impl Iterator<Item = bool>) -> Vec<News> {
+        let mut news = Vec::new();
+        self.slots.retain_mut(|slot| {
+            if ready.next() != Some(true) {
+                return true;
+            }
+            slot.channel.flush();
+            slot.channel.fill();
+            let mut reusable = true;
+            while let Some(message) = slot.channel.take() {
+                match message {
+                    FromWorker::Ended { report, .. } => {
+                        let started =
+                            slot.busy.take().map_or(report.started, |begun| begun.started);
+                        slot.idle_since = Instant::now();
+                        news.push(News::Ended(Report { started, ..report }));
+                    }
+                    FromWorker::Warning(warning) => news.push(News::Warning(warning)),
+                    _ => reusable = false,
+                }
+            }
+            let stays = reusable && !slot.channel.is_closed();
+            if !stays {
+                news.push(News::Gone { lost: slot.busy, cgroup: slot.cgroup.take() });
+            }
+            stays
+        });
+        news
+    }
+
+    /// Shepherds that have gone are noticed by their sockets; this only clears the zombies.
+    pub fn reap(&self) {
+        while let Reaped::Child { .. } = process::reap() {}
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let idle = self.slots.iter().filter(|slot| slot.busy.is_none());
+        idle.map(|slot| slot.idle_since + IDLE_LIFETIME).min()
+    }
+
+    pub fn retire_idle(&mut self) {
+        let is_spare =
+            |slot: &mut Slot| slot.busy.is_none() && slot.idle_since.elapsed() >= IDLE_LIFETIME;
+        self.slots.extract_if(.., is_spare).for_each(Slot::dismiss);
+    }
+
+    /// Has every shepherd end its job as lost.
+    pub fn stop_all(&mut self) {
+        self.stopping = true;
+        for slot in &self.slots {
+            let _ = kill(Pid::from_raw(slot.pid), Signal::SIGTERM);
+        }
+    }
+
+    /// Lets every shepherd go, and waits until they have.
+    pub fn dismiss(&mut self) {
+        self.slots.drain(..).for_each(Slot::dismiss);
+        let _ = wait::until(Duration::from_secs(1), || {
+            self.reap();
+            Ok::<_, ()>(matches!(process::reap(), Reaped::NoChildren).then_some(()))
+        });
+    }
+}
+
+impl Slot {
+    /// An idle shepherd leaves when its socket closes.
+    fn dismiss(self) {
+        drop(self.channel);
+        if let Some(cgroup) = self.cgroup {
+            let _ =
+                wait::until(Duration::from_secs(1), || Ok::<_, ()>(cgroup.destroy().then_some(())));
+        }
+    }
+}
