@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::Place;
 use super::filters::Filters;
 use super::output::Console;
-use crate::job::{Counts, JobId, State, counted, units};
+use crate::job::{Counts, JobId, Selector, State, counted, units};
 use crate::site::{Caller, Query, Selection, Site};
 use crate::wire::manager::Progress;
 
@@ -66,18 +66,24 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         Waiter::new(!arguments.quiet, timeout.map(|it| Instant::now() + Duration::from_secs(it)));
     waiter.named = if arguments.quiet { 0 } else { FAILURES_NAMED };
     waiter.verbose = arguments.verbose;
-    loop {
-        let mut ids = Vec::new();
-        let query = Query { selection: selection.clone(), ..Query::default() };
-        let complaints = site.for_each_row(query, |row| {
-            let is_new = !waiter.jobs.contains_key(&row.id) || !row.state.has_ended();
-            ids.extend(is_new.then_some(row.id));
+    let mut ids = Vec::new();
+    let began = crate::sys::now();
+    let complaints =
+        site.for_each_row(Query { selection: selection.clone(), ..Query::default() }, |row| {
+            ids.push(row.id);
             Ok(())
         })?;
-        complaints.iter().for_each(|complaint| console.complain(complaint));
-        if ids.is_empty() || !waiter.wait(site, ids, console)? || !open_ended {
-            break;
-        }
+    complaints.iter().for_each(|complaint| console.complain(complaint));
+    while let Some(last) = ids.last().map(|id| id.job)
+        && waiter.wait(site, std::mem::take(&mut ids), console)?
+        && open_ended
+    {
+        // What was submitted meanwhile counts even if it has ended already.
+        selection.ids = vec![Selector { jobs: last + 1..=u64::MAX, tasks: None, site: None }];
+        site.for_each_row(Query { selection: selection.clone(), ..Query::default() }, |row| {
+            ids.extend((row.submitted >= began || !row.state.has_ended()).then_some(row.id));
+            Ok(())
+        })?;
     }
     if waiter.conclude(console) != 0 {
         console.status = 1;
@@ -184,8 +190,14 @@ impl Waiter {
                 return false;
             }
             Ok(Progress { id, counts, status, failure }) => {
-                let why = failure.map(|why| format!(": {why}")).unwrap_or_default();
-                (id, counts, status, format!("job {id} {}{why}", counts.overall()))
+                let message = match (counts.overall(), failure) {
+                    (State::Cancelled, Some(why)) if why.starts_with("cancelled") => {
+                        format!("job {id} was {why}")
+                    }
+                    (state, Some(why)) => format!("job {id} {state}: {why}"),
+                    (state, None) => format!("job {id} {state}"),
+                };
+                (id, counts, status, message)
             }
             Err((id, complaint)) => (id, Counts::default(), 1, complaint),
         };

@@ -75,6 +75,7 @@ impl std::error::Error for Usage {}
 /// The one place where errors become exit codes.
 fn main<A: Parser>(name: &'static str, run: fn(A, &mut Console) -> Result<()>) -> ExitCode {
     crate::sys::process::survive_file_size_limit();
+    crate::sys::host::umask();
     let arguments = A::parse();
     let mut console = Console::new(name);
     let outcome = run(arguments, &mut console).and_then(|()| Ok(console.flush()?));

@@ -128,7 +128,9 @@ fn list(
         add_row(&mut table, &row, arguments.verbose, now);
         Ok(())
     })?;
-    table.write(out)?;
+    if complaints.is_empty() || table.row_count() > usize::from(!arguments.no_header) {
+        table.write(out)?;
+    }
     Ok(complaints)
 }
 

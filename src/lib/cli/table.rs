@@ -66,6 +66,11 @@ impl Table {
         self
     }
 
+    /// With the headings.
+    pub fn row_count(&self) -> usize {
+        self.cells.len() / self.widths.len()
+    }
+
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let (mut start, mut line) = (0, Vec::new());
         for row in self.cells.chunks(self.widths.len()) {

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
@@ -14,6 +14,10 @@ use crate::sys::files::{self, PathContext};
 
 /// A blob gets this mode once it and its name are synced, and not before.
 const READY: u32 = 0o400;
+
+/// Many jobs share an environment, so a second copy keeps one bad block from costing them all.
+const COPY: &str = "copy";
+const COPIED_BYTES: usize = 2 << 20;
 
 pub struct Blob {
     pub digest: Digest,
@@ -50,6 +54,9 @@ impl Control {
             return Ok(());
         }
         files::make_private_dirs(&self.blob_directory())?;
+        if blob.content.len() <= COPIED_BYTES {
+            files::replace(&path.with_extension(COPY), &blob.content)?;
+        }
         files::replace_durably(&path, &blob.content)?;
         fs::set_permissions(&path, Permissions::from_mode(READY)).cannot("write", &path)
     }
@@ -57,9 +64,12 @@ impl Control {
     /// The content, in which each string ends with a NUL.
     pub fn read_blob(&self, digest: Digest) -> Result<Vec<u8>> {
         let path = self.blob_path(digest);
-        let content = fs::read(&path).cannot("read", &path)?;
-        ensure!(Digest::of(&content) == digest, "{} is garbled", path.display());
-        Ok(content)
+        let read = |path: &Path| {
+            let content = fs::read(path).cannot("read", path)?;
+            ensure!(Digest::of(&content) == digest, "{} is garbled", path.display());
+            Ok(content)
+        };
+        read(&path).or_else(|error| read(&path.with_extension(COPY)).or(Err(error)))
     }
 
     fn collection_due_path(&self) -> PathBuf {
@@ -94,7 +104,7 @@ impl Control {
         })?;
         let directory = self.blob_directory();
         for entry in fs::read_dir(&directory).cannot("list", &directory)?.flatten() {
-            let digest = entry.file_name().to_str().and_then(|name| name.parse().ok());
+            let digest = entry.path().file_stem().and_then(|name| name.to_str()?.parse().ok());
             if entry.path() != due && !digest.is_some_and(|digest| used.contains(&digest)) {
                 files::remove_tree(&entry.path())?;
             }

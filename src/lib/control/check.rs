@@ -190,8 +190,8 @@ impl Check<'_> {
         let problem = match (read.damage, &read.stored, &row) {
             (Some(damage), ..) => format!("{damage:#}"),
             (None, None, Some(_)) => format!("{} is missing", directory.display()),
-            (None, Some(stored), Some(row)) if stored.job.seq < row.seq => {
-                format!("{} lacks its latest events", directory.display())
+            (None, Some(stored), Some(row)) if is_behind(&stored.job, row) => {
+                format!("{} lacks some of its events", directory.display())
             }
             _ => return Ok(read.stored.map(|stored| stored.job)),
         };
@@ -231,6 +231,20 @@ impl Check<'_> {
             }
         }
     }
+}
+
+/// The last sequence number is not enough: an array may have lost any of its files.
+fn is_behind(files: &Job, row: &Job) -> bool {
+    files.seq < row.seq
+        || (files.seq == row.seq
+            && row.runs(None).any(|(span, _, known)| {
+                files.runs(span).any(|(_, _, task)| {
+                    task.attempt < known.attempt
+                        || (task.attempt == known.attempt
+                            && known.state.has_ended()
+                            && !task.state.has_ended())
+                })
+            }))
 }
 
 /// A description that holds what the index knows, and nothing to run.

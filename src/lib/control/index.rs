@@ -70,6 +70,17 @@ impl Control {
         })
     }
 
+    /// A view that first repairs a damaged journal, which might otherwise take a result back.
+    /// The caller must hold none of the directory's locks.
+    pub fn sound_view(&self, jobs: RangeInclusive<u64>) -> Result<View> {
+        let view = self.view(jobs.clone())?;
+        if !view.has_lost_records() || self.guest {
+            return Ok(view);
+        }
+        self.repair_and_log()?;
+        self.view(jobs)
+    }
+
     /// Brings the index up to the head. Gives how many records it found damaged on the way.
     pub(super) fn update_index(&self, _held: &Lock) -> Result<u64> {
         let mut view = View::unread(self, ALL_JOBS, Role::Writer)?;
@@ -130,9 +141,8 @@ impl View {
         self.position
     }
 
-    /// Known only for a view of all jobs.
     pub fn has_lost_records(&self) -> bool {
-        self.jobs == ALL_JOBS && self.lost_records > 0
+        self.lost_records > 0
     }
 
     pub fn advance(&mut self, to: Position) -> Result<()> {

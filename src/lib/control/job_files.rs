@@ -204,15 +204,17 @@ impl Control {
             let merged = whole.iter().merge_by(&own, |a, b| a.0 <= b.0);
             stored.replay_within(Span { first: rest.unwrap_or(first), last }, merged);
             rest = last.checked_add(1);
-            if stored.job.keep_details {
-                history.extend(own);
-            }
+            let keeps_all = stored.job.keep_details;
+            history.extend(
+                own.into_iter().filter(|(_, change)| keeps_all || change.event == Event::Rerun),
+            );
         }
         if let Some(first) = rest {
             stored.replay_within(Span { first, last: u32::MAX }, whole.iter());
         }
         history.extend(whole);
         history.sort_by_key(|(seq, _)| *seq);
+        stored.job.replay_gate(history.iter().map(|(_, change)| &change.event));
         history.into_iter().for_each(|(_, change)| stored.remember(change, scope));
         Some(stored)
     }

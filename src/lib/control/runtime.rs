@@ -2,23 +2,41 @@
 
 use std::fs::{self, File};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::Control;
 use crate::sys::files::{self, PathContext};
 use crate::sys::lock::Lock;
+use crate::sys::wait;
 use crate::wire::manager::Notice;
 use crate::wire::worker::Spool;
 
+const LOOK_PATIENCE: Duration = Duration::from_secs(1);
+
 impl Control {
+    fn manager_lock_path(&self) -> PathBuf {
+        self.root.join("run/manager.lock")
+    }
+
     /// None while a manager runs. Whoever gets the lock may hand it to one that it starts.
     pub fn take_manager_lock(&self) -> Result<Option<Lock>> {
-        let path = self.root.join("run/manager.lock");
+        let path = self.manager_lock_path();
         if !files::parent(&path).exists() {
             self.make_directories()?;
         }
-        Lock::take(&path)
+        // One who is only looking must not pass for a manager, or nobody would start one.
+        let taken = wait::until(LOOK_PATIENCE, || -> Result<_> {
+            let lock = Lock::take(&path)?;
+            Ok((lock.is_some() || Lock::is_held(&path)?).then_some(lock))
+        });
+        Ok(taken?.flatten())
+    }
+
+    /// Whether a manager runs, or is being started.
+    pub fn has_manager(&self) -> Result<bool> {
+        Lock::is_held(&self.manager_lock_path())
     }
 
     pub fn manager_socket(&self) -> PathBuf {

@@ -249,7 +249,7 @@ fn append(path: &Path, text: &[u8]) -> Result<()> {
     let file = match files::optional(open()).cannot("open", path)? {
         Some(file) => Ok(file),
         // Only the last level: a job whose directory is gone must not get half of one back.
-        None if files::parent(path).ends_with("tasks") => {
+        None if ["tasks", "accounting"].iter().any(|name| files::parent(path).ends_with(name)) => {
             std::fs::create_dir(files::parent(path)).and_then(|()| open())
         }
         None => Err(Errno::ENOENT.into()),

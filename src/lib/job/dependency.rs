@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::{Error, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Job, JobId, State, Time, serde_as_text};
+use super::{Event, Job, JobId, State, Time, serde_as_text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Relation {
@@ -206,11 +206,17 @@ impl Gate {
         Gate { dependency, open, met_before: BTreeSet::new(), not_before: Time::ZERO }
     }
 
-    pub(super) fn reopen(&mut self) {
-        for place in 0..self.dependency.conditions.len() {
-            if self.open.insert(place) {
-                self.met_before.insert(place);
+    pub(super) fn apply(&mut self, event: &Event) {
+        match event {
+            Event::Met { condition, not_before } => {
+                self.open.remove(condition);
+                self.not_before = self.not_before.max(*not_before);
             }
+            Event::Rerun => {
+                let places = 0..self.dependency.conditions.len();
+                self.met_before.extend(places.filter(|place| self.open.insert(*place)));
+            }
+            _ => {}
         }
     }
 

@@ -12,6 +12,8 @@ use super::units::{MAX_MEGABYTES, MAX_SECONDS};
 use super::{ArraySpec, Bytes, Dependency, Gpus, Shape, Time};
 
 const MAX_NAME_BYTES: usize = 1024;
+/// Linux passes a program no string of 128 KiB or more; this leaves room for a variable's name.
+const MAX_STRING_BYTES: usize = 127 << 10;
 const MAX_RETRIES: u32 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,13 +143,17 @@ impl Description {
     /// What is handed to the kernel as a C string cannot hold NUL.
     fn validate_strings(&self) -> Result<()> {
         let paths = [&self.stdin, &self.stdout, &self.stderr, &self.directory];
-        let mut paths = paths.into_iter().flatten();
+        let paths = paths.into_iter().flatten();
         ensure!(paths.clone().all(|path| !path.0.is_empty()), "a file name is empty");
         let mut values = std::iter::once(&self.executable)
             .chain(&self.arguments)
-            .chain(&mut paths)
+            .chain(paths)
             .chain(self.lines.iter().flatten())
             .chain(self.environment.values().flatten());
+        ensure!(
+            values.clone().all(|value| value.0.len() <= MAX_STRING_BYTES),
+            "an argument, path, line or variable is past the limit of 127 KiB"
+        );
         ensure!(
             values.all(|value| !value.0.contains(&0)),
             "an argument, path, line or variable holds a NUL byte, which no program can be given"

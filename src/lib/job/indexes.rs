@@ -44,6 +44,10 @@ impl ArraySpec {
         self.strides.last().map_or(0, |stride| stride.position + stride.count)
     }
 
+    pub fn has_indexes_of(&self, other: &ArraySpec) -> bool {
+        self.strides == other.strides
+    }
+
     pub fn last_index(&self) -> u32 {
         self.index_at(self.len() - 1)
     }

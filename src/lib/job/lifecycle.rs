@@ -123,14 +123,8 @@ impl Job {
         match event {
             Event::Priority { priority } => return self.priority = *priority,
             Event::Clean => return self.cleaned = true,
-            Event::Met { condition, not_before } => {
-                if let Some(gate) = &mut self.gate {
-                    gate.open.remove(condition);
-                    gate.not_before = gate.not_before.max(*not_before);
-                }
-                return;
-            }
-            Event::Rerun => self.gate.iter_mut().for_each(|gate| gate.reopen()),
+            Event::Met { .. } => return self.gate.iter_mut().for_each(|gate| gate.apply(event)),
+            Event::Rerun => self.gate.iter_mut().for_each(|gate| gate.apply(event)),
             Event::Started { .. } => self.note_start(*time),
             Event::Ended { started, .. } if self.first_started.is_none() => {
                 self.note_start(*started)
@@ -153,6 +147,14 @@ impl Job {
                     }
                 });
             }
+        }
+    }
+
+    /// Works the dependency out afresh, after a replay that took the tasks' events out of order.
+    pub fn replay_gate<'a>(&mut self, events: impl Iterator<Item = &'a Event>) {
+        if let Some(gate) = &mut self.gate {
+            **gate = Gate::new(gate.dependency.clone());
+            events.for_each(|event| gate.apply(event));
         }
     }
 

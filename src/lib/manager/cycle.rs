@@ -54,11 +54,7 @@ impl Core {
         control.make_directories()?;
         let mut journal = Journal::open(control)?;
         drop(journal.lock()?);
-        let mut view = control.view(ALL_JOBS)?;
-        if view.has_lost_records() {
-            control.repair_and_log()?;
-            view = control.view(ALL_JOBS)?;
-        }
+        let view = control.sound_view(ALL_JOBS)?;
         let mut scheduler = Scheduler::new(config);
         scheduler.add_node(node);
         let mut engine = Engine::new(scheduler);

@@ -109,6 +109,10 @@ pub fn run(control: Control, lock: Lock, tenure: Tenure) -> Result<()> {
     };
     manager.load();
     loop {
+        if manager.lock.is_void() {
+            log::warn!("its lock has been deleted, so another manager may be running");
+            break;
+        }
         manager.turn();
         if manager.is_done() {
             break;

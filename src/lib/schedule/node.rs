@@ -112,7 +112,9 @@ impl Node {
         if self.free.claim(shape, self.spec.cores).is_some() {
             return None;
         }
-        let mut bookings: Vec<&Booking> = self.bookings.values().collect();
+        // What a suspended job keeps may never come free, so nothing idles in wait for it.
+        let mut bookings: Vec<&Booking> =
+            self.bookings.values().filter(|it| it.lent_cores == 0).collect();
         bookings.sort_by_key(|booking| (booking.ends.is_none(), booking.ends, booking.order));
         let mut room = self.free.clone();
         let (last, claim) = bookings.into_iter().find_map(|booking| {

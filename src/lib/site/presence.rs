@@ -12,6 +12,8 @@ use crate::sys::{process, wait};
 use crate::wire::manager::{Answer, Ask};
 use crate::wire::worker::{MARKER_VARIABLE, ToWorker};
 
+const LEAST_FILE_SIZE_LIMIT: u64 = 64 << 20;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Presence {
     Running,
@@ -25,7 +27,7 @@ pub fn unit_name(control: &Control) -> String {
     format!("gridmill-{:.8}.service", control.site_id())
 }
 
-/// Asks by its socket, since to try its lock could keep another command from starting it.
+/// Whether a manager is listening; one that is still starting is not.
 pub fn is_running(control: &Control) -> bool {
     matches!(Channel::connect(&control.manager_socket()), Ok(Some(_)))
 }
@@ -43,6 +45,10 @@ pub fn wake(control: &Control) -> Result<Presence> {
 pub fn start(control: &Control, mut lock: Lock, on_demand: bool) -> Result<()> {
     // Here the error reaches a person; in the manager it would reach a log.
     control.parse_config(&control.config_text()?)?;
+    anyhow::ensure!(
+        process::file_size_limit() >= LEAST_FILE_SIZE_LIMIT,
+        "a manager started under this `ulimit -f` could not write its files; run `gridmill start` without it"
+    );
     control.withdraw_notice();
     if control.has_unit() {
         drop(lock);
@@ -72,8 +78,7 @@ pub fn ask(control: &Control, question: &Ask, patience: Duration) -> Result<Opti
     let deadline = Instant::now() + patience;
     let answer = wait::until(patience, || -> Result<Option<Option<Answer>>> {
         let Some(mut manager) = Channel::connect(&control.manager_socket())? else {
-            let absent =
-                !control.exists() || control.is_guest() || control.take_manager_lock()?.is_some();
+            let absent = control.is_guest() || !control.has_manager()?;
             return Ok(absent.then_some(None));
         };
         manager.send(question);

@@ -31,9 +31,13 @@ pub fn user_name(uid: u32) -> String {
     User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
 }
 
-/// Reading the mask means setting it, so no other thread may be creating files.
+/// The mask that this process was given. The first call also narrows it to spare the owner, who
+/// must be able to use the directories that gridmill makes; it must come before any thread.
 pub fn umask() -> u32 {
-    let mask = set_umask(Mode::S_IRWXG | Mode::S_IRWXO);
-    set_umask(mask);
-    mask.bits()
+    static GIVEN: LazyLock<u32> = LazyLock::new(|| {
+        let given = set_umask(Mode::S_IRWXG | Mode::S_IRWXO);
+        set_umask(given - Mode::S_IRWXU);
+        given.bits()
+    });
+    *GIVEN
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Result;
@@ -35,6 +36,17 @@ impl Lock {
             Err(error) if error.kind() == fs2::lock_contended_error().kind() => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// Looks by taking a shared lock for a moment, which those who look can tell from a holder.
+    pub fn is_held(path: &Path) -> Result<bool> {
+        let file = files::optional(File::open(path)).cannot("open", path)?;
+        Ok(file.is_some_and(|file| FileExt::try_lock_shared(&file).is_err()))
+    }
+
+    /// Whether its file has been deleted, so that someone else can lock a new one of that name.
+    pub fn is_void(&self) -> bool {
+        self.0.metadata().is_ok_and(|file| file.nlink() == 0)
     }
 
     pub fn file(&self) -> &File {

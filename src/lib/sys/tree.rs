@@ -126,3 +126,16 @@ pub fn marked(variables: &HashSet<Vec<u8>>) -> Vec<Process> {
     found.extend(split_by_descent(others, &roots).0);
     found
 }
+
+/// Those that hold a lock on a file in a directory named `journal`.
+pub fn holding_journal_locks(mut processes: Vec<Process>) -> Vec<Process> {
+    processes.retain(|Process { pid, .. }| {
+        fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten().any(|descriptor| {
+            let info = format!("/proc/{pid}/fdinfo/{}", descriptor.file_name().display());
+            fs::read_link(descriptor.path())
+                .is_ok_and(|file| super::files::parent(&file).ends_with("journal"))
+                && fs::read_to_string(info).is_ok_and(|info| info.contains("FLOCK"))
+        })
+    });
+    processes
+}

@@ -130,6 +130,8 @@ pub enum FromWorker {
     },
     Returned(AttemptId),
     Warning(String),
+    /// From a shepherd only: it takes no further job.
+    Retiring,
     /// In the spool only: this worker has left, and the results before this line are all it had.
     Left {
         worker: String,

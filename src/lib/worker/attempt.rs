@@ -11,7 +11,7 @@ use crate::job::units::{show_megabytes, show_seconds};
 use crate::job::{Cause, Outcome, Usage};
 use crate::sys::cgroup::Cgroup;
 use crate::sys::process::{self, Reaped};
-use crate::sys::tree::{Descendants, Process};
+use crate::sys::tree::{self, Descendants, Process};
 use crate::wire::worker::Program;
 
 /// A process that outlasts SIGKILL this long is stuck in the kernel or belongs to another user.
@@ -141,14 +141,18 @@ impl Attempt {
         }
         self.phase = Phase::Suspended { since: Instant::now() };
         // A process may fork before its signal lands, so look until all have stopped.
-        for _ in 0..100 {
-            let mut moving = self.descendants.find();
-            moving.retain(|process| !process.stopped);
-            if moving.is_empty() {
+        for _ in 0..1000 {
+            let (stopped, moving): (Vec<_>, Vec<_>) =
+                self.descendants.find().into_iter().partition(|process| process.stopped);
+            // A job's own `submit`, stopped with the journal locked, would stop the whole site.
+            let in_the_way =
+                if moving.is_empty() { tree::holding_journal_locks(stopped) } else { Vec::new() };
+            if moving.is_empty() && in_the_way.is_empty() {
                 break;
             }
             moving.iter().for_each(|process| process.signal(Signal::SIGSTOP));
-            std::thread::sleep(Duration::from_millis(1));
+            in_the_way.iter().for_each(|process| process.signal(Signal::SIGCONT));
+            std::thread::sleep(Duration::from_millis(2));
         }
     }
 

@@ -21,10 +21,10 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 
 use crate::config::Cgroup;
-use crate::job::{AttemptId, Cause, Outcome};
+use crate::job::{AttemptId, Cause};
 use crate::sys::channel::{self, Channel};
+use crate::sys::process;
 use crate::sys::wait::{self, Signals};
-use crate::sys::{self, process};
 use crate::wire::worker::{
     Begun, Control, FromWorker, Hello, Program, Report, Start, ToWorker, VERSION,
 };
@@ -225,14 +225,16 @@ impl Worker {
         }
     }
 
-    fn begin(&mut self, start: Start) -> Begun {
-        let begun = Begun { attempt: start.attempt, started: sys::now() };
-        if let Err(error) = self.slots.begin(begun, start, &self.site) {
-            let outcome = Outcome::failure(Cause::Start, format!("{error:#}"));
-            let Begun { attempt, started } = begun;
-            self.report(Report { attempt, started, ended: started, outcome }, None);
+    /// What cannot begin for no fault of its own waits among the followers, and so goes back to
+    /// the manager after a pause. To fail it would fail the whole queue, one job after another.
+    fn begin(&mut self, mut start: Start) -> Option<Begun> {
+        match self.slots.vacant(&self.site) {
+            Ok(slot) => return Some(slot.begin(start)),
+            Err(error) => self.tell(&FromWorker::Warning(format!("{error:#}"))),
         }
-        begun
+        start.follows = false;
+        self.followers.push_back((Instant::now(), start));
+        None
     }
 
     fn control(&mut self, attempt: AttemptId, control: Control) {
@@ -268,9 +270,12 @@ impl Worker {
         // A suspended attempt has lent its cores, so it has none to pass on.
         let may_follow = !self.slots.take_was_suspended(report.attempt)
             && report.outcome.cause != Some(Cause::NodeLost);
-        let next = self.followers.iter().position(|(_, start)| start.attempt.id.job == job);
+        let next = self
+            .followers
+            .iter()
+            .position(|(_, start)| start.follows && start.attempt.id.job == job);
         let next = next.filter(|_| may_follow).and_then(|place| self.followers.remove(place));
-        let successor = next.map(|(_, start)| self.begin(start));
+        let successor = next.and_then(|(_, start)| self.begin(start));
 
         let held_since = self.report_by;
         let nothing_urgent =

@@ -89,7 +89,7 @@ impl Shepherd {
         let report = Report { attempt: start.attempt, started, ended: sys::now(), outcome };
         self.worker.post(&FromWorker::Ended { report, successor: None });
         if self.leaving {
-            self.worker.post(&FromWorker::Left { worker: String::new() });
+            self.worker.post(&FromWorker::Retiring);
         }
         self.worker.flush();
         // An idle shepherd must not keep the job's file system busy.
@@ -123,7 +123,8 @@ impl Shepherd {
     }
 
     fn launch(&self, start: &Start, program: &Program) -> Result<Attempt> {
-        umask(Mode::from_bits_truncate(program.umask));
+        // Other jobs need the directories that are made here, whatever this one's mask.
+        umask(Mode::from_bits_truncate(program.umask) - Mode::S_IRWXU);
         let directory = program.directory.as_path();
         std::env::set_current_dir(directory).cannot("enter the job's directory", directory)?;
         let streams = &start.streams;
@@ -160,6 +161,7 @@ fn execute(start: &Start, program: &Program, streams: [&File; 3]) -> Result<Pid>
     let variables = program.environment.iter().chain(&start.variables).map(Bytes::as_os_str);
     let variables = variables.map(c_string).collect::<Result<Vec<_>, _>>()?;
     let variables: Vec<&CStr> = variables.iter().map(CString::as_c_str).collect();
+    umask(Mode::from_bits_truncate(program.umask));
     spawn::program(&c_string(path)?, &arguments, &variables, streams).cannot("run", path.as_ref())
 }
 

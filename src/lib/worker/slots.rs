@@ -22,7 +22,7 @@ use crate::wire::worker::{Begun, Control, FromWorker, Program, Report, Start, To
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(60);
 
-struct Slot {
+pub struct Slot {
     pid: i32,
     channel: Channel,
     cgroup: Option<Cgroup>,
@@ -96,18 +96,15 @@ impl Slots {
         self.slots.iter().map(|slot| slot.channel.interest())
     }
 
-    pub fn begin(&mut self, begun: Begun, mut start: Start, site: &str) -> Result<()> {
+    /// The slot that was busy last, or a new one.
+    pub fn vacant(&mut self, site: &str) -> Result<&mut Slot> {
         ensure!(!self.stopping, "the worker is stopping");
         let idle = self.slots.iter().enumerate().filter(|(_, slot)| slot.busy.is_none());
         let place = match idle.max_by_key(|(_, slot)| slot.idle_since) {
             Some((place, _)) => place,
             None => self.hire(site).context("cannot start a shepherd")?,
         };
-        let slot = &mut self.slots[place];
-        start.abridge(&mut slot.last_program);
-        slot.channel.send(&ToWorker::Start(Box::new(start)));
-        slot.busy = Some(begun);
-        Ok(())
+        Ok(&mut self.slots[place])
     }
 
     fn hire(&mut self, site: &str) -> Result<usize> {
@@ -166,7 +163,8 @@ impl Slots {
                         news.push(News::Ended(Report { started, ..report }));
                     }
                     FromWorker::Warning(warning) => news.push(News::Warning(warning)),
-                    _ => reusable = false,
+                    FromWorker::Retiring => reusable = false,
+                    _ => {}
                 }
             }
             let stays = reusable && !slot.channel.is_closed();
@@ -213,6 +211,13 @@ impl Slots {
 }
 
 impl Slot {
+    pub fn begin(&mut self, mut start: Start) -> Begun {
+        let begun = Begun { attempt: start.attempt, started: crate::sys::now() };
+        start.abridge(&mut self.last_program);
+        self.channel.send(&ToWorker::Start(Box::new(start)));
+        *self.busy.insert(begun)
+    }
+
     /// An idle shepherd leaves when its socket closes.
     fn dismiss(self) {
         drop(self.channel);

@@ -103,9 +103,9 @@ fn stop_manager(control: &Control) -> Result<()> {
             let deadline = std::time::Instant::now() + Duration::from_secs(10);
             while manager.receive::<Answer>(Some(deadline)).is_some() {}
         }
-        control.take_manager_lock()
+        Ok((!control.has_manager()?).then_some(()))
     })?;
-    stopped.map(drop).with_context(|| {
+    stopped.with_context(|| {
         format!("the manager does not stop; see {}", control.log_directory().display())
     })
 }
@@ -161,7 +161,13 @@ pub fn stop(
         presence::cancel_all_on_worker(&control).map(|present| (!present).then_some(()))
     })?;
     ensure!(gone.is_some(), "some jobs have not ended yet; see `queue`");
-    count_running(site).map(drop)
+    let lost = count_running(site)?;
+    ensure!(
+        lost == 0,
+        "the worker of {} was killed; `gridmill start` ends what is left",
+        counted(lost, "job")
+    );
+    Ok(())
 }
 
 pub fn reload(control: &Control, console: &mut Console) -> Result<()> {

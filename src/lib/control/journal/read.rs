@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::{Header, INDENT, Journal};
 use crate::control::line::{self, Record};
 use crate::control::mark::Mark;
-use crate::control::{Control, Position};
+use crate::control::{ALL_JOBS, Control, Position};
 use crate::sys::files::{self, PathContext};
 
 const BUFFER_BYTES: usize = 32 << 10;
@@ -103,8 +103,8 @@ impl Control {
         files::numbered_entries(&self.journal_directory())
     }
 
-    /// Visits the intact records of these jobs. Gives how many records were lost to damage, which
-    /// is exact only when every job is asked for.
+    /// Visits the intact records of these jobs. Gives how many records were lost to damage: of
+    /// some jobs only, how many garbled lines may have been theirs.
     pub fn read_journal(
         &self,
         from: Position,
@@ -120,7 +120,7 @@ impl Control {
             let later = self.segments()?.into_iter();
             segments.extend(later.filter(|first| (from.segment + 1..=to.segment).contains(first)));
         }
-        let (mut expected, mut lost) = (from.seq, 0);
+        let (mut expected, mut lost, mut garbled) = (from.seq, 0, 0);
         for (place, &first) in segments.iter().enumerate() {
             let path = self.segment_path(first);
             let Some(file) = files::optional(File::open(&path)).cannot("open", &path)? else {
@@ -142,7 +142,9 @@ impl Control {
                         if past && transaction_end > lines.offset {
                             lines.jump(transaction_end)?;
                         }
-                    } else if (expected..end_seq).contains(&record.seq) && line::is_intact(line) {
+                    } else if !line::is_intact(line) {
+                        garbled += 1;
+                    } else if (expected..end_seq).contains(&record.seq) {
                         lost += record.seq - expected;
                         expected = record.seq + 1;
                         visit(record)?;
@@ -154,9 +156,11 @@ impl Control {
                     } else if header.jobs.0 < *jobs.start() {
                         lines.bisect(*jobs.start(), transaction_end).cannot("read", &path)?;
                     }
+                } else {
+                    garbled += 1;
                 }
             }
         }
-        Ok(lost + to.seq - expected)
+        Ok(if *jobs == ALL_JOBS { lost + to.seq - expected } else { garbled })
     }
 }

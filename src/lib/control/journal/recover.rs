@@ -3,10 +3,12 @@
 use std::fs::File;
 
 use anyhow::Result;
+use walkdir::WalkDir;
 
 use super::Header;
 use super::read::Lines;
 use crate::control::line::{self, Record};
+use crate::control::mark::Mark;
 use crate::control::{Control, Position};
 use crate::sys::files::{self, PathContext};
 
@@ -50,12 +52,27 @@ impl Control {
         Ok(0)
     }
 
+    /// Reads every job's files, for when nothing is left of the journal.
+    fn highest_seq(&self) -> u64 {
+        let entries =
+            ["jobs", "accounting"].into_iter().flat_map(|name| WalkDir::new(self.root.join(name)));
+        let texts = entries.flatten().filter_map(|entry| std::fs::read(entry.path()).ok());
+        let last = |text: Vec<u8>| {
+            text.split_inclusive(|byte| *byte == b'\n')
+                .filter_map(Record::verified)
+                .map(|record| record.seq)
+                .max()
+        };
+        texts.filter_map(last).max().unwrap_or(0)
+    }
+
     /// Keeps every whole transaction past `known`, cuts off what follows them, and syncs.
     /// `known` is a position that was once synced, however long ago.
     pub(super) fn recover_journal(&self, known: Option<Position>) -> Result<Position> {
-        let applied = crate::control::mark::Mark::read_path(&self.applied_path())?;
-        let marks = [known, applied.map(|mark| mark.position), Some(self.checkpoint()?)];
-        let mut end = marks.into_iter().flatten().max().unwrap_or(Position::ORIGIN);
+        let mut end = self.checkpoint()?.max(known.unwrap_or(Position::ORIGIN));
+        for path in [self.applied_path(), self.index_mark_path()] {
+            end = end.max(Mark::read_path(&path)?.map_or(end, |mark| mark.position));
+        }
         if let Some(last) = self.segments()?.pop().filter(|last| *last > end.segment) {
             let start = self.start_of_segment(last)?;
             end = Position { next_job: start.next_job.max(end.next_job), ..start };
@@ -68,6 +85,9 @@ impl Control {
         else {
             // Synced records are gone. Their numbers must not be given out again.
             end.next_job = end.next_job.max(self.highest_job()? + 1);
+            if self.segments()?.is_empty() {
+                end.seq = end.seq.max(self.highest_seq() + 1);
+            }
             return self.create_segment(end);
         };
         let lines = Lines::new(file.try_clone()?, end.offset)?;

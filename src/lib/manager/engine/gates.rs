@@ -124,14 +124,24 @@ impl Engine {
         while let Some((number, review)) = self.gates.due.pop_first() {
             let Some(child) = self.job(number).filter(|job| job.is_gated()) else { continue };
             let Some(gate) = &child.gate else { continue };
+            let leader = self.leader(child, gate);
             let mut judge = |place: usize, index: Option<u32>| {
                 self.judge(child, gate, place, index, &mut ended, archive)
             };
-            for (tasks, event) in resolve(child, gate, review, &mut judge)? {
+            for (tasks, event) in resolve(child, gate, leader, review, &mut judge)? {
                 self.record(Change { job: number, tasks, time: now, event });
             }
         }
         Ok(())
+    }
+
+    /// An array with the child's indexes, each of whose tasks must end before the child's can be
+    /// settled. Its runs let a review skip millions of tasks that still wait.
+    fn leader(&self, child: &Job, gate: &Gate) -> Option<&Job> {
+        let (_, condition) = gate.open_conditions().next().filter(|_| !gate.dependency.any)?;
+        let parent = self.job(condition.parent().filter(|id| id.task.is_none())?.job)?;
+        (condition.is_per_task() && parent.array()?.has_indexes_of(child.array()?))
+            .then_some(parent)
     }
 
     fn judge(
@@ -166,6 +176,7 @@ type Judge<'a> = &'a mut dyn FnMut(usize, Option<u32>) -> Result<Verdict>;
 fn resolve(
     child: &Job,
     gate: &Gate,
+    leader: Option<&Job>,
     review: Review,
     judge: Judge,
 ) -> Result<Vec<(Option<Span>, Event)>> {
@@ -210,6 +221,11 @@ fn resolve(
     }
     spans.sort();
     spans.dedup();
+    if let Some(leader) = leader {
+        let runs = spans.into_iter().flat_map(|span| leader.runs(Some(span)));
+        spans =
+            runs.filter(|(_, _, task)| task.state.has_ended()).filter_map(|run| run.0).collect();
+    }
     let Some(array) = child.array() else { return Ok(events) };
     for (run, _, task) in spans.into_iter().flat_map(|span| child.runs(Some(span))) {
         let Some(run) = run.filter(|_| task.is_gated()) else { continue };

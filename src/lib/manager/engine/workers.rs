@@ -18,7 +18,7 @@ impl Engine {
                 successor.into_iter().for_each(|begun| self.follower_began(node, begun));
             }
             FromWorker::Returned(attempt) => self.take_back(attempt, now),
-            FromWorker::Warning(_) | FromWorker::Left { .. } => {}
+            FromWorker::Warning(_) | FromWorker::Retiring | FromWorker::Left { .. } => {}
         }
     }
 

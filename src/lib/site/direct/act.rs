@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::Direct;
 use super::select::{Chosen, Walk};
-use crate::control::Journal;
+use crate::control::{ALL_JOBS, Journal};
 use crate::job::{Change, Event, Job, JobId, Span, State, Task};
 use crate::site::presence::{self, Presence};
 use crate::site::{Acted, Action, Selection};
@@ -33,6 +33,9 @@ impl Direct {
             chosen.extend(group.into_iter().map(|one| (one.job.number, one)));
         }
         let mut acted = Acted { errors: walk.complaints(self), ..Acted::default() };
+        if action == Action::Clean && !presence::is_running(&self.control) {
+            self.spare_parents(&mut chosen, &mut acted)?;
+        }
         let Some((&first, &last)) = chosen.keys().next().zip(chosen.keys().next_back()) else {
             return Ok(acted);
         };
@@ -54,7 +57,7 @@ impl Direct {
             return Ok(acted);
         }
         // To begin a new segment if one is due; a request is taken even on a full disk.
-        let _ = locked.ensure_room(0, 0);
+        let has_room = locked.ensure_room(0, 0).is_ok();
         locked.append(&mut changes)?;
         let head = locked.head();
         drop(locked);
@@ -68,7 +71,7 @@ impl Direct {
             }
             self.owes_upkeep |= !presence::is_running(&self.control);
             wait::until(CLEAN_PATIENCE, || -> Result<_> {
-                Ok((self.owes_upkeep || self.control.applied()? >= head).then_some(()))
+                Ok((self.owes_upkeep || !has_room || self.control.applied()? >= head).then_some(()))
             })?;
             return Ok(acted);
         }
@@ -83,6 +86,19 @@ impl Direct {
             }
         }
         Ok(acted)
+    }
+
+    /// A manager tells a job's children as soon as it ends. Without one they still need it.
+    fn spare_parents(&self, chosen: &mut BTreeMap<u64, Chosen>, acted: &mut Acted) -> Result<()> {
+        self.control.view(ALL_JOBS)?.for_each(false, |child| {
+            let open = child.gate.iter().filter(|_| child.is_gated()).flat_map(|gate| gate.open_conditions());
+            for parent in open.filter_map(|(_, condition)| Some(condition.parent()?.job)) {
+                if chosen.get(&parent).is_some_and(|one| one.job.has_ended()) {
+                    chosen.remove(&parent);
+                    acted.errors.push(format!("job {} still waits for the result of job {parent}; run `gridmill start` first", child.number));
+                }
+            }
+        })
     }
 
     fn event(&self, action: Action) -> Event {

@@ -41,7 +41,7 @@ impl Direct {
         let mut stored = self.stored(id, id.span().map_or(Scope::NoTasks, Scope::Detailed))?;
         if stored.job.array().is_some() && id.task.is_none() {
             // The index has the sum of its tasks, however many there are.
-            let summary = self.control.view(id.job..=id.job)?.get(id.job)?.cloned();
+            let summary = self.control.sound_view(id.job..=id.job)?.get(id.job)?.cloned();
             stored.job = summary.ok_or_else(|| anyhow!(self.unknown(id)))?;
         }
         let streams = self.streams(&stored, id);

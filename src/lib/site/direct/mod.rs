@@ -121,7 +121,7 @@ impl Direct {
         let results = control.read_spool()?.results;
         let numbers = results.iter().map(|report| report.attempt.id.job);
         let Some((first, last)) = numbers.clone().min().zip(numbers.max()) else { return Ok(()) };
-        let mut view = control.view(first..=last)?;
+        let mut view = control.sound_view(first..=last)?;
         let mut journal = Journal::open(control)?;
         let mut locked = journal.lock()?;
         view.advance(locked.head())?;

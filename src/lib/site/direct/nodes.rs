@@ -26,7 +26,7 @@ impl Direct {
         self.record_spooled_results()?;
         let mut scheduler = Scheduler::new(&settings.config);
         let node = scheduler.add_node(settings.node(true));
-        self.control.view(ALL_JOBS)?.for_each(false, |job| {
+        self.control.sound_view(ALL_JOBS)?.for_each(false, |job| {
             for (attempt, task) in job.live_attempts().filter(|(_, task)| !task.is_assigned()) {
                 let gpus = task.placement().map_or(&[][..], |on| &on.gpus);
                 scheduler.book(attempt, node, &job.class, gpus, None);

@@ -62,7 +62,7 @@ impl Direct {
             .flat_map(|(range, _)| [*range.start(), *range.end()])
             .chain(singles.keys().copied());
         let bounds = ends.clone().min().unwrap_or(0)..=ends.max().unwrap_or(0);
-        let view = self.control.view(bounds)?;
+        let view = self.control.sound_view(bounds)?;
         let with_ended = with_ended || !singles.is_empty() || ranges.iter().any(|(_, met)| !met);
         Ok(Walk { selection, view, with_ended, singles, ranges, next: 0, complaints })
     }

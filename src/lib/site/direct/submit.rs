@@ -182,7 +182,7 @@ impl<'a> Parents<'a> {
             .flat_map(|it| &it.conditions);
         let numbers = conditions.clone().filter_map(|condition| Some(condition.parent()?.job));
         let bounds = numbers.clone().min().zip(numbers.max());
-        let view = bounds.map(|(first, last)| site.control.view(first..=last)).transpose()?;
+        let view = bounds.map(|(first, last)| site.control.sound_view(first..=last)).transpose()?;
         let by_name =
             conditions.into_iter().any(|it| matches!(it, Condition::After(_, Parent::Named(_))));
         Ok(Parents { site, view, named: by_name.then(HashMap::new) })

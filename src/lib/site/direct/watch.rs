@@ -105,7 +105,7 @@ impl Direct {
         let Some((first, last)) = ids.first().zip(ids.last()) else { return Ok(()) };
         let jobs = first.job..=last.job;
         self.record_spooled_results()?;
-        let mut view = self.control.view(jobs)?;
+        let mut view = self.control.sound_view(jobs)?;
         for id in ids {
             let progress =
                 view.get_even_if_cleaned(id.job)?.and_then(|job| Progress::of(job, id.task));

@@ -1,0 +1,258 @@
+//! gridmill beside task-spooler and `xargs` on two slots, with durability on.
+//!
+//! `cargo bench` runs it all and prints the table of `docs/performance.md`;
+//! `cargo bench -- array` runs one part. Rounds alternate between the two sides, so that both meet
+//! the same noise, and each figure is the median of its rounds. It fails if a target is missed.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+
+const ROUNDS: usize = 5;
+const SAMPLES: usize = 500;
+const SEPARATE_JOBS: usize = 1000;
+const ARRAY_TASKS: usize = 10_000;
+const WAITING_JOBS: usize = 100_000;
+const IDLE: Duration = Duration::from_secs(20);
+
+/// A running gridmill and a running task-spooler, both with their state in `directory`.
+struct Pair {
+    directory: PathBuf,
+}
+
+impl Pair {
+    fn start(scratch: &Path) -> Pair {
+        let pair = Pair { directory: tempfile::tempdir_in(scratch).unwrap().keep() };
+        fs::write(pair.directory.join("gridmill.toml"), "[node]\ncores = 2\n").unwrap();
+        pair.time("gridmill start");
+        pair.time("tsp -S 2");
+        pair
+    }
+
+    /// The words of `line`, with no shell and without Cargo's library path, which slows every exec.
+    fn command(&self, line: &str) -> Command {
+        let mut words = line.split(' ');
+        let program = words.next().unwrap();
+        let own = Path::new(env!("CARGO_BIN_EXE_submit")).with_file_name(program);
+        let mut command = Command::new(if own.exists() { own } else { program.into() });
+        command.args(words).current_dir(&self.directory).env_clear();
+        command.envs(["PATH", "HOME"].map(|name| (name, std::env::var_os(name).unwrap())));
+        command.env("GRIDMILL_DIR", &self.directory).env("TMPDIR", &self.directory);
+        command.env("TS_SOCKET", self.directory.join("tsp"));
+        command.stdin(Stdio::null()).stdout(Stdio::null());
+        command
+    }
+
+    /// In seconds.
+    fn time(&self, line: &str) -> f64 {
+        let mut command = self.command(line);
+        let began = Instant::now();
+        let status = command.status().unwrap_or_else(|error| panic!("cannot run {line}: {error}"));
+        assert!(status.success(), "{line}: {status}");
+        began.elapsed().as_secs_f64()
+    }
+
+    fn output(&self, line: &str) -> String {
+        String::from_utf8(self.command(line).stdout(Stdio::piped()).output().unwrap().stdout)
+            .unwrap()
+    }
+
+    fn assert_finished(&self, count: usize) {
+        let summary = self.output("queue --all --summary --no-header");
+        assert_eq!(summary.trim(), format!("local  finished  {count}"));
+    }
+}
+
+impl Drop for Pair {
+    fn drop(&mut self) {
+        let _ = self.command("gridmill stop --kill").status();
+        let _ = self.command("tsp -K").status();
+    }
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+/// The median of each of several measurements, taken in turn.
+fn medians<const N: usize>(count: usize, mut round: impl FnMut() -> [f64; N]) -> [f64; N] {
+    let rounds: Vec<_> = (0..count).map(|_| round()).collect();
+    std::array::from_fn(|side| median(rounds.iter().map(|round| round[side]).collect()))
+}
+
+#[derive(Default)]
+struct Report {
+    missed: bool,
+}
+
+impl Report {
+    fn row(
+        &mut self,
+        work: &str,
+        ours: String,
+        peer: String,
+        result: String,
+        target: &str,
+        met: bool,
+    ) {
+        println!(
+            "| {work} | {ours} | {peer} | {result} | {target}{} |",
+            if met { "" } else { " (MISSED)" }
+        );
+        self.missed |= !met;
+    }
+
+    fn times(&mut self, work: &str, [ours, theirs]: [f64; 2], peer: &str, most: f64) {
+        let [a, b] = [ours, theirs].map(|seconds| format!("{:.2} ms", seconds * 1e3));
+        let (ratio, target) = (ours / theirs, format!("at most {most:.1} ×"));
+        self.row(work, a, format!("{peer} {b}"), format!("{ratio:.2} ×"), &target, ratio <= most);
+    }
+
+    fn rates(&mut self, work: &str, jobs: usize, [ours, theirs]: [f64; 2], peer: &str, least: f64) {
+        let [a, b] = [ours, theirs].map(|seconds| format!("{:.0}/s", jobs as f64 / seconds));
+        let (ratio, target) = (theirs / ours, format!("at least {least:.1} ×"));
+        self.row(work, a, format!("{peer} {b}"), format!("{ratio:.2} ×"), &target, ratio >= least);
+    }
+
+    fn bound(&mut self, work: &str, value: f64, unit: &str, limit: f64) {
+        let target = format!("under {limit} {unit}");
+        let shown = format!("{value:.0$} {unit}", if limit < 1.0 { 3 } else { 0 });
+        self.row(work, shown, String::new(), String::new(), &target, value < limit);
+    }
+}
+
+fn latency(scratch: &Path, report: &mut Report) {
+    let pair = Pair::start(scratch);
+    let times = medians(SAMPLES, || {
+        ["submit --wait /bin/true", "tsp -f /bin/true"].map(|line| pair.time(line))
+    });
+    pair.assert_finished(SAMPLES);
+    report.times("`submit --wait /bin/true`", times, "task-spooler", 2.0);
+}
+
+fn separate(scratch: &Path, report: &mut Report) {
+    let times = medians(ROUNDS, || {
+        let pair = Pair::start(scratch);
+        let times = [("submit /bin/true", "gm-wait --all"), ("tsp /bin/true", "tsp -w")].map(
+            |(submit, wait)| {
+                (0..SEPARATE_JOBS).map(|_| pair.time(submit)).sum::<f64>() + pair.time(wait)
+            },
+        );
+        pair.assert_finished(SEPARATE_JOBS);
+        times
+    });
+    report.rates(
+        "1,000 separate `submit` calls, run to the end",
+        SEPARATE_JOBS,
+        times,
+        "task-spooler",
+        0.5,
+    );
+}
+
+fn array(scratch: &Path, report: &mut Report) {
+    let [plain, requeued, xargs] = medians(ROUNDS, || {
+        let pair = Pair::start(scratch);
+        fs::write(pair.directory.join("words"), "x\n".repeat(ARRAY_TASKS)).unwrap();
+        let times = [
+            pair.time(&format!("submit --wait --array 1-{ARRAY_TASKS} /bin/true")),
+            pair.time(&format!("submit --wait --requeue --array 1-{ARRAY_TASKS} /bin/true")),
+            pair.time("xargs -a words -P2 -n1 /bin/true"),
+        ];
+        pair.assert_finished(2 * ARRAY_TASKS);
+        times
+    });
+    report.rates("An array of 10,000 `/bin/true`", ARRAY_TASKS, [plain, xargs], "`xargs -P2`", 0.8);
+    report.rates("The same with `--requeue`", ARRAY_TASKS, [requeued, xargs], "`xargs -P2`", 1.0);
+}
+
+fn waiting(scratch: &Path, report: &mut Report) {
+    let pairs @ [full, _] = &[(); 2].map(|()| Pair::start(scratch));
+    for pair in pairs {
+        pair.time("submit -c 2 sleep 3600");
+        pair.time("submit /bin/true");
+    }
+    let jobs = (0..WAITING_JOBS).map(|n| {
+        format!("{{\"name\":\"job-{n}\",\"executable\":\"/bin/true\",\"arguments\":[\"{n}\"]}}\n")
+    });
+    fs::write(full.directory.join("jobs.jsonl"), String::from_iter(jobs)).unwrap();
+    let accepted = full.time("submit -f jobs.jsonl");
+    report.row(
+        "Accepting 100,000 jobs in one call",
+        format!("{accepted:.2} s"),
+        String::new(),
+        String::new(),
+        "",
+        true,
+    );
+
+    let status: serde_json::Value =
+        serde_json::from_str(&full.output("gridmill status --json")).unwrap();
+    let pid = status["pid"].as_i64().unwrap() as i32;
+    let cpu = || Duration::from(clock_getcpuclockid(Pid::from_raw(pid)).unwrap().now().unwrap());
+    let busy_share = |period: Duration| {
+        let before = cpu();
+        std::thread::sleep(period);
+        (cpu() - before).as_secs_f64() / period.as_secs_f64()
+    };
+    // Until the scribe has written every job's files, and they are on disk.
+    while busy_share(Duration::from_secs(1)) > 0.01 {}
+    full.time("sync -f .");
+
+    let middle = format!("show {}", WAITING_JOBS / 2);
+    let shows = medians(SAMPLES, || [full.time(&middle), pairs[1].time("show 2")]);
+    let submits = medians(SAMPLES, || pairs.each_ref().map(|pair| pair.time("submit /bin/true")));
+    report.times("`submit` with 100,000 waiting", submits, "empty queue", 1.2);
+    report.times("`show` with 100,000 waiting", shows, "empty queue", 1.2);
+    assert_eq!(full.output("queue --no-header").lines().count(), WAITING_JOBS + SAMPLES + 2);
+    for line in ["queue", "queue --json"] {
+        report.bound(
+            &format!("`{line}` with 100,000 waiting"),
+            medians(ROUNDS, || [full.time(line)])[0],
+            "s",
+            0.3,
+        );
+    }
+    report.bound(
+        "The manager's CPU, idle with 100,000 waiting",
+        busy_share(IDLE) * 100.0,
+        "%",
+        0.1,
+    );
+    let memory = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let peak = memory.lines().find_map(|line| {
+        line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok()
+    });
+    report.bound(
+        "The manager's peak memory with 100,000 waiting",
+        peak.unwrap() * 1024.0 / 1e6,
+        "MB",
+        60.0,
+    );
+}
+
+fn main() -> ExitCode {
+    let wanted: Vec<String> =
+        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    // In the build directory, since /tmp may be memory, where a sync costs nothing.
+    let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let mut report = Report::default();
+    println!("| Work | gridmill | Beside | Ratio | Target |\n|---|---|---|---|---|");
+    let parts = [
+        ("latency", latency as fn(&Path, &mut Report)),
+        ("separate", separate),
+        ("array", array),
+        ("waiting", waiting),
+    ];
+    for (name, part) in parts {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            part(scratch.path(), &mut report);
+        }
+    }
+    ExitCode::from(u8::from(report.missed))
+}

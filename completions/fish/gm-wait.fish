@@ -1,0 +1,22 @@
+complete -c gm-wait -l timeout -d 'Give up and exit with 1 after this long: minutes, or 90s, 2h' -r
+complete -c gm-wait -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-wait -s t -l state -d 'Only jobs or tasks in these states' -r -f -a "accepted\t''
+preparing\t''
+queued\t''
+held\t''
+running\t''
+suspended\t''
+finishing\t''
+finished\t''
+failed\t''
+cancelled\t''"
+complete -c gm-wait -s n -l name -d 'Only jobs with this name; may be repeated' -r
+complete -c gm-wait -s p -l queue -d 'Only jobs in these queues' -r
+complete -c gm-wait -s A -l account -d 'Only jobs charged to these accounts' -r
+complete -c gm-wait -s u -l user -d 'Only jobs of this owner; may be repeated' -r
+complete -c gm-wait -s a -l all -d 'Wait for all your unfinished jobs'
+complete -c gm-wait -l json -d 'Print an object for each job once all have ended'
+complete -c gm-wait -s q -l quiet -d 'Show no progress bar, and name no job that did not finish'
+complete -c gm-wait -s v -l verbose -d 'Name every job as it ends'
+complete -c gm-wait -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gm-wait -s V -l version -d 'Print version'

@@ -1,0 +1,80 @@
+# Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
+function __fish_gridmill_global_optspecs
+    string join \n dir= h/help V/version
+end
+
+function __fish_gridmill_needs_command
+    # Figure out if the current invocation already has a command.
+    set -l cmd (commandline -opc)
+    set -e cmd[1]
+    argparse -s (__fish_gridmill_global_optspecs) -- $cmd 2>/dev/null
+    or return
+    if set -q argv[1]
+        # Also print the command, so this can be used to figure out what it is.
+        echo $argv[1]
+        return 1
+    end
+    return 0
+end
+
+function __fish_gridmill_using_subcommand
+    set -l cmd (__fish_gridmill_needs_command)
+    test -z "$cmd"
+    and return 1
+    contains -- $cmd[1] $argv
+end
+
+complete -c gridmill -n "__fish_gridmill_needs_command" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gridmill -n "__fish_gridmill_needs_command" -s V -l version -d 'Print version'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "start" -d 'Start the manager in the background, to stay until it is stopped'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "run" -d 'Run the manager in the foreground; TERM or Ctrl-C ends it, and HUP reloads'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "stop" -d 'Stop the manager until `gridmill start`; running jobs go on, and waiting ones wait'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "status" -d 'Say whether the manager runs, what it has to do, and where its log is'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "pause" -d 'Start no more jobs; running ones go on, and new ones are accepted'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "resume" -d 'Undo `pause`'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "reload" -d 'Have the manager take a changed gridmill.toml; if it is wrong, the old one stays in force'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "config" -d 'Print the settings of gridmill.toml, with defaults and detected values filled in'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "check" -d 'Find and repair damage in the control directory, and rebuild the index; exits with 1 if damage remains'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "adopt" -d 'Make this host the home of a control directory on a shared file system; stop the manager and the jobs on the old home first'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c gridmill -n "__fish_gridmill_using_subcommand start" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand start" -l at-boot -d 'Also start it at every boot and keep it through logout, with a systemd user unit or, failing that, a crontab line'
+complete -c gridmill -n "__fish_gridmill_using_subcommand start" -s h -l help -d 'Print help'
+complete -c gridmill -n "__fish_gridmill_using_subcommand run" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand run" -l on-demand
+complete -c gridmill -n "__fish_gridmill_using_subcommand run" -l detached
+complete -c gridmill -n "__fish_gridmill_using_subcommand run" -s h -l help -d 'Print help'
+complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -l kill -d 'Cancel the running jobs too, and wait until they have ended'
+complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -l not-at-boot -d 'Undo `start --at-boot`'
+complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -s h -l help -d 'Print help'
+complete -c gridmill -n "__fish_gridmill_using_subcommand status" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand status" -l json -d 'Print one object; "pid" is null if no manager runs'
+complete -c gridmill -n "__fish_gridmill_using_subcommand status" -s h -l help -d 'Print help'
+complete -c gridmill -n "__fish_gridmill_using_subcommand pause" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand pause" -s h -l help -d 'Print help'
+complete -c gridmill -n "__fish_gridmill_using_subcommand resume" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand resume" -s h -l help -d 'Print help'
+complete -c gridmill -n "__fish_gridmill_using_subcommand reload" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand reload" -s h -l help -d 'Print help'
+complete -c gridmill -n "__fish_gridmill_using_subcommand config" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand config" -l json -d 'Print one object'
+complete -c gridmill -n "__fish_gridmill_using_subcommand config" -s h -l help -d 'Print help'
+complete -c gridmill -n "__fish_gridmill_using_subcommand check" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand check" -s n -l dry-run -d 'Report, but repair nothing'
+complete -c gridmill -n "__fish_gridmill_using_subcommand check" -l json -d 'Print an object for each finding'
+complete -c gridmill -n "__fish_gridmill_using_subcommand check" -s h -l help -d 'Print help'
+complete -c gridmill -n "__fish_gridmill_using_subcommand adopt" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand adopt" -s h -l help -d 'Print help'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "start" -d 'Start the manager in the background, to stay until it is stopped'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "run" -d 'Run the manager in the foreground; TERM or Ctrl-C ends it, and HUP reloads'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "stop" -d 'Stop the manager until `gridmill start`; running jobs go on, and waiting ones wait'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "status" -d 'Say whether the manager runs, what it has to do, and where its log is'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "pause" -d 'Start no more jobs; running ones go on, and new ones are accepted'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "resume" -d 'Undo `pause`'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "reload" -d 'Have the manager take a changed gridmill.toml; if it is wrong, the old one stays in force'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "config" -d 'Print the settings of gridmill.toml, with defaults and detected values filled in'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "check" -d 'Find and repair damage in the control directory, and rebuild the index; exits with 1 if damage remains'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "adopt" -d 'Make this host the home of a control directory on a shared file system; stop the manager and the jobs on the old home first'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -1,0 +1,44 @@
+complete -c submit -l wrap -d 'Run this line with /bin/sh' -r
+complete -c submit -l script -d 'Copy this script now, so that later edits do not matter; operands are its arguments' -r -F
+complete -c submit -s f -l file -d 'Read jobs in JSON, all accepted or none ("-" is standard input); flags override them' -r -F
+complete -c submit -l each-line -d 'Make an array with a task for each line that is not blank; a task gets its line as the last argument and in GRIDMILL_LINE' -r -F
+complete -c submit -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c submit -s J -l job-name -d 'Name the job [default: the program\'s name]' -r
+complete -c submit -s a -l array -d 'Run a task for each index, as in 1-100, 0-90:10 or 1,5,9; %N at the end runs N at a time' -r
+complete -c submit -s p -l partition -l queue -d 'Put it in this queue' -r
+complete -c submit -s A -l account -d 'Record its usage under this account' -r
+complete -c submit -s c -l cpus-per-task -d 'Cores for each process' -r
+complete -c submit -s n -l ntasks -d 'Book cores for this many processes; the command still runs once' -r
+complete -c submit -s N -l nodes -d 'Nodes; a local queue takes only 1' -r
+complete -c submit -l mem -d 'Memory, booked and enforced: MiB, or 500M, 8G; 0 is all of the node\'s' -r
+complete -c submit -l mem-per-cpu -d 'Memory for each core' -r
+complete -c submit -s t -l time -d 'Time limit: minutes, or 90s, 2h, 1:30:00, 1-12:00:00; 0 is none' -r
+complete -c submit -s G -l gpus -d 'GPUs: a whole number, or a share of one such as 0.5' -r
+complete -c submit -l gres -d 'The same, written gpu:N' -r
+complete -c submit -s i -l input -d 'Standard input [default: /dev/null]' -r -F
+complete -c submit -s o -l output -d 'Standard output and, without -e, standard error [default: in the work directory]' -r -F
+complete -c submit -s e -l error -d 'Standard error' -r -F
+complete -c submit -l open-mode -d 'What to do with output files that exist [default: truncate, unless tasks share the file]' -r -f -a "append\t''
+truncate\t''"
+complete -c submit -s D -l chdir -d 'Run it in this directory' -r -f -a "(__fish_complete_directories)"
+complete -c submit -l export -d 'A list of ALL (the default), NONE, NAME and NAME=VALUE; without ALL, only those named and HOME, USER, LOGNAME, SHELL and a plain PATH' -r
+complete -c submit -l after -d 'After these jobs have finished; if one does not, this job fails' -r
+complete -c submit -l after-fail -d 'After these jobs have failed or been cancelled' -r
+complete -c submit -l after-any -d 'After these jobs have ended in any way' -r
+complete -c submit -s d -l dependency -d 'sbatch\'s form: afterok:ID, afternotok:ID, afterany:ID, aftercorr:ID, after:ID[+MINUTES] and singleton, joined by "," (all) or "?" (any)' -r
+complete -c submit -s b -l begin -d 'Not before this time: now+1h, 16:00, tomorrow, 2027-01-31T08:00' -r
+complete -c submit -l priority -d 'Higher starts first [default: 0]' -r
+complete -c submit -l retries -d 'If it fails, try up to this many times more' -r
+complete -c submit -l retry-delay -d 'Wait this long before each retry: minutes, or 30s' -r
+complete -c submit -s W -l wait -d 'Print the id, wait, and exit with the job\'s status (128 + signal); Ctrl-C leaves the job'
+complete -c submit -l attach -d 'Like --wait, but print the job\'s output instead of its id; Ctrl-C cancels the job'
+complete -c submit -l dry-run -d 'Print each job as understood, without checking it against the site or submitting it'
+complete -c submit -l json -d 'Print an object for each job'
+complete -c submit -l parsable -d 'Print the bare id, which is the default; for sbatch\'s sake'
+complete -c submit -s v -l verbose -d 'Say where the output will be'
+complete -c submit -l exclusive -d 'Take every core of the node'
+complete -c submit -s H -l hold -d 'Not until `gm-ctl release`'
+complete -c submit -l requeue -d 'Run it again if its node is lost; this also speeds up arrays of short tasks'
+complete -c submit -l no-requeue -d 'Never run it again after its node is lost, whatever the queue and --retries say'
+complete -c submit -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c submit -s V -l version -d 'Print version'

@@ -1,0 +1,16 @@
+//! The commands, run as a user runs them. Everything here needs only Rust, `/bin/sh` and the
+//! usual small tools; `tests/system` has the tests that need more.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod arrays;
+mod bad_input;
+mod crashes;
+mod damage;
+mod dependencies;
+mod limits;
+mod listing;
+mod manager;
+mod requests;
+mod submitting;
