@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Installs what the system tests need on Debian, and runs them. Needs root.
+# Arguments go to the test binary: `tests/system.sh snakemake` runs one topic.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+packages=(bindfs cron fish git hostname mandoc mount passwd python3-venv strace systemd util-linux zsh)
+snakemake=(snakemake==9.27.2 snakemake-executor-plugin-cluster-generic==1.0.9)
+venv=$PWD/target/snakemake
+
+# In a subshell, so that its trap fires as soon as it is done.
+apt_install() (
+    # Debian starts a service as it installs it, unless this script forbids that.
+    policy=/usr/sbin/policy-rc.d
+    if [[ ! -e $policy ]]; then
+        trap 'rm -f "$policy"' EXIT
+        printf '#!/bin/sh\nexit 101\n' >"$policy"
+        chmod +x "$policy"
+    fi
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$@"
+)
+
+if ((EUID != 0)); then
+    echo "$0: needs root, to install packages and to make mounts, cgroups and an account" >&2
+    exit 1
+fi
+
+missing=()
+for package in "${packages[@]}"; do
+    status=$(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null) || true
+    [[ $status == installed ]] || missing+=("$package")
+done
+if ((${#missing[@]} > 0)); then
+    apt_install "${missing[@]}"
+fi
+
+# The note is written last, so an installation that was cut short is made again.
+if [[ $(cat "$venv/installed" 2>/dev/null) != "${snakemake[*]}" ]]; then
+    /usr/bin/python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check "${snakemake[@]}"
+    echo "${snakemake[*]}" >"$venv/installed"
+fi
+
+export PATH=$venv/bin:$PATH:/usr/sbin
+cargo test --locked --test system -- --ignored "$@"

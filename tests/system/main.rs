@@ -1,0 +1,16 @@
+//! Tests that need root or other people's programs. `tests/system.sh` installs those and runs them.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod boot;
+mod cgroups;
+mod full_disk;
+mod install;
+mod manuals;
+mod mount;
+mod shared_file_system;
+mod snakemake;
+mod syscalls;
+
+const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
