@@ -53,7 +53,7 @@ fn a_result_is_not_taken_back_by_a_lost_file_of_tasks_or_a_garbled_journal() {
     let site = Site::new();
     site.ok("submit -W -a 999-1000%1 true; gridmill stop; rm control/jobs/0/1/tasks/0");
     site.fails("gridmill check", 0, "1 problem, 1 repaired");
-    site.ok("gridmill start; submit -W true; gridmill stop; sed -i '$s/ended/endeD/' control/journal/0*");
+    site.ok("gridmill start; submit -W true; gridmill stop; sed -i '/job.:2,/s/ended/endeD/' control/journal/0*");
     assert_eq!(site.ok("show --status 2; show --status 1"), "success\nsuccess");
 }
 

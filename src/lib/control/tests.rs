@@ -71,7 +71,8 @@ fn a_transaction_torn_anywhere_is_all_or_nothing() {
     let before = site.submit(1, "");
     site.submit(3, "");
     let path = site.control.segment_path(1);
-    let whole = fs::read(&path).unwrap();
+    let whole =
+        fs::read(&path).unwrap().trim_ascii_end().iter().chain(b"\n").copied().collect::<Vec<_>>();
     let start = before.offset as usize;
     let line_ends =
         (start..whole.len()).filter(|at| whole[*at] == b'\n').flat_map(|at| [at, at + 1]);

@@ -219,6 +219,8 @@ impl Manager {
             }
             (Ask::Watch(ids), Ok(core)) => {
                 client.watch(ids, &core.engine, core.position.seq);
+                // What can be written while the job runs need not be waited for at its end.
+                self.chores.hurry();
                 return None;
             }
             (Ask::Watch(ids), Err(_)) => return Some(Answer::NotHeld(ids)),

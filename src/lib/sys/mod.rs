@@ -9,6 +9,7 @@ pub mod lock;
 pub mod login;
 #[allow(unsafe_code)]
 pub mod process;
+#[allow(unsafe_code)]
 pub mod spawn;
 pub mod tree;
 pub mod wait;

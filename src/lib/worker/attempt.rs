@@ -82,6 +82,10 @@ impl Attempt {
         }
     }
 
+    pub fn is_past_its_first_moments(&self) -> bool {
+        !matches!(self.phase, Phase::Running) || self.began.elapsed() >= FIRST_SAMPLE
+    }
+
     pub fn has_survivors(&self) -> bool {
         self.survivors
     }

@@ -7,6 +7,7 @@
 mod attempt;
 pub mod shepherd;
 mod slots;
+mod streams;
 mod sweep;
 
 use std::collections::{BTreeMap, VecDeque};

@@ -3,36 +3,37 @@
 //! It is a subreaper, so every process of the job stays its descendant however it daemonises.
 //! If the worker dies, the shepherd kills the job and leaves.
 
-use std::ffi::{CStr, CString, OsStr};
-use std::fs::{self, File, OpenOptions};
+use std::ffi::{CString, OsStr};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, setsid};
 
 use super::attempt::Attempt;
+use super::streams::Streams;
 use crate::describe::script;
-use crate::describe::streams::{Earlier, Sink};
 use crate::job::{Bytes, Cause, Outcome};
 use crate::sys::cgroup::Cgroup;
 use crate::sys::channel::Channel;
 use crate::sys::files::{self, PathContext};
+use crate::sys::spawn::{self, Spawner};
 use crate::sys::wait::{self, Signals};
-use crate::sys::{self, process, spawn};
+use crate::sys::{self, process};
 use crate::wire::worker::{Control, FromWorker, Program, Report, Start, ToWorker};
 
 struct Shepherd {
     worker: Channel,
     signals: Signals,
+    spawner: Spawner,
+    streams: Streams,
     cgroup: Option<Cgroup>,
     last_program: Option<Arc<Program>>,
     /// It takes no further job.
@@ -44,6 +45,8 @@ pub fn run(cgroup: Option<PathBuf>) -> Result<()> {
     let signals =
         Signals::catch(&[Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])?;
     prctl::set_child_subreaper(true)?;
+    // So that a session holds the processes of one job and no other.
+    setsid()?;
     prctl::set_name(c"gm-shepherd")?;
     let mut worker = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into())?;
     let cgroup = cgroup.map(Cgroup::at).filter(|cgroup| {
@@ -51,7 +54,15 @@ pub fn run(cgroup: Option<PathBuf>) -> Result<()> {
         let entered = cgroup.enter();
         entered.map_err(|error| worker.send(&FromWorker::Warning(format!("{error:#}")))).is_ok()
     });
-    let mut shepherd = Shepherd { worker, signals, cgroup, last_program: None, leaving: false };
+    let mut shepherd = Shepherd {
+        worker,
+        signals,
+        spawner: Spawner::new(),
+        streams: Streams::default(),
+        cgroup,
+        last_program: None,
+        leaving: false,
+    };
     while !shepherd.leaving {
         match shepherd.worker.take() {
             Some(ToWorker::Start(start)) => shepherd.tend(*start)?,
@@ -86,6 +97,7 @@ impl Shepherd {
             Ok(attempt) => self.watch(attempt, &start)?,
             Err(error) => Outcome::failure(Cause::Start, format!("{error:#}")),
         };
+        self.publish_output(true);
         let report = Report { attempt: start.attempt, started, ended: sys::now(), outcome };
         self.worker.post(&FromWorker::Ended { report, successor: None });
         if self.leaving {
@@ -118,32 +130,41 @@ impl Shepherd {
                 self.leaving |= attempt.has_survivors();
                 return Ok(outcome);
             }
+            if attempt.is_past_its_first_moments() {
+                self.publish_output(false);
+            }
             self.listen(Some(attempt.next_check()))?;
         }
     }
 
-    fn launch(&self, start: &Start, program: &Program) -> Result<Attempt> {
+    fn publish_output(&mut self, ended: bool) {
+        if let Err(error) = self.streams.publish(ended) {
+            self.worker.send(&FromWorker::Warning(format!("{error:#}")));
+        }
+    }
+
+    fn launch(&mut self, start: &Start, program: &Program) -> Result<Attempt> {
         // Other jobs need the directories that are made here, whatever this one's mask.
         umask(Mode::from_bits_truncate(program.umask) - Mode::S_IRWXU);
         let directory = program.directory.as_path();
         std::env::set_current_dir(directory).cannot("enter the job's directory", directory)?;
-        let streams = &start.streams;
-        let stdin = streams.stdin.as_ref().map_or(Path::new("/dev/null"), Bytes::as_path);
-        let stdin =
-            open(stdin, File::options().read(true), OFlag::empty()).cannot("read", stdin)?;
-        let stdout = open_sink(&streams.stdout, start)?;
-        let stderr = streams.stderr.as_ref().map(|sink| open_sink(sink, start)).transpose()?;
+        let streams = self.streams.open(start)?;
         let cgroup = self.cgroup.as_ref().filter(|cgroup| cgroup.controls_memory());
         if let Some(cgroup) = cgroup {
             cgroup.limit_memory(program.memory_mb.map(|megabytes| megabytes << 20))?;
         }
         let memory_kills = cgroup.map(Cgroup::memory_kills);
-        let pid = execute(start, program, [&stdin, &stdout, stderr.as_ref().unwrap_or(&stdout)])?;
+        let pid = execute(&mut self.spawner, start, program, streams.each_ref())?;
         Ok(Attempt::new(pid, program, memory_kills))
     }
 }
 
-fn execute(start: &Start, program: &Program, streams: [&File; 3]) -> Result<Pid> {
+fn execute(
+    spawner: &mut Spawner,
+    start: &Start,
+    program: &Program,
+    streams: [&File; 3],
+) -> Result<Pid> {
     let given = program.arguments.iter().chain(&start.last_argument).map(Bytes::as_os_str);
     let mut arguments: Vec<&OsStr> = given.collect();
     let mut path = program.path.as_os_str();
@@ -160,9 +181,8 @@ fn execute(start: &Start, program: &Program, streams: [&File; 3]) -> Result<Pid>
     let arguments = arguments.into_iter().map(c_string).collect::<Result<Vec<_>, _>>()?;
     let variables = program.environment.iter().chain(&start.variables).map(Bytes::as_os_str);
     let variables = variables.map(c_string).collect::<Result<Vec<_>, _>>()?;
-    let variables: Vec<&CStr> = variables.iter().map(CString::as_c_str).collect();
     umask(Mode::from_bits_truncate(program.umask));
-    spawn::program(&c_string(path)?, &arguments, &variables, streams).cannot("run", path.as_ref())
+    spawner.spawn(&c_string(path)?, &arguments, &variables, streams).cannot("run", path.as_ref())
 }
 
 /// Compared and not merely found, since a loss of power may have emptied it.
@@ -172,29 +192,4 @@ fn place_script(path: &Path, text: &[u8]) -> Result<()> {
     }
     files::make_private_dirs(files::parent(path))?;
     files::replace(path, text)
-}
-
-/// Does not wait for the other end of a FIFO, which would leave the job beyond cancelling.
-fn open(path: &Path, options: &mut OpenOptions, flags: OFlag) -> io::Result<File> {
-    let file =
-        options.custom_flags((flags | OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits()).open(path)?;
-    fcntl(&file, FcntlArg::F_SETFL(flags & OFlag::O_APPEND))?;
-    Ok(file)
-}
-
-fn open_sink(sink: &Sink, start: &Start) -> Result<File> {
-    let path = sink.path.as_path();
-    let earlier = start.attempt.attempt.saturating_sub(1);
-    if sink.earlier == Earlier::SetAside && earlier > 0 {
-        let aside = path.with_added_extension(earlier.to_string());
-        files::optional(fs::rename(path, aside)).cannot("rename", path)?;
-    }
-    let truncate = if sink.earlier == Earlier::Kept { OFlag::empty() } else { OFlag::O_TRUNC };
-    let create =
-        || open(path, File::options().write(true).create(true), OFlag::O_APPEND | truncate);
-    let file = match files::optional(create()).transpose() {
-        Some(outcome) => outcome,
-        None => fs::create_dir_all(files::parent(path)).and_then(|()| create()),
-    };
-    file.cannot("write the job's output to", path)
 }

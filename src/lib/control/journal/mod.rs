@@ -2,7 +2,7 @@
 //!
 //! A transaction is one record, or a header followed by indented records in order of job. A
 //! segment opens with a header that has none. `head` says how far the journal is synced; readers
-//! stop there, and writers hold its lock.
+//! stop there, and writers hold its lock. Past the head a segment has only blanks.
 
 mod read;
 mod recover;

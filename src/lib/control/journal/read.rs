@@ -156,7 +156,7 @@ impl Control {
                     } else if header.jobs.0 < *jobs.start() {
                         lines.bisect(*jobs.start(), transaction_end).cannot("read", &path)?;
                     }
-                } else {
+                } else if !line.trim_ascii().is_empty() {
                     garbled += 1;
                 }
             }
