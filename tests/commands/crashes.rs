@@ -124,3 +124,15 @@ fn a_worker_that_is_told_to_stop_costs_no_job_that_waits() {
     wait_until("the worker is stopping", || site.path("termed").exists());
     site.ok("submit --wait --array 1-5 true");
 }
+
+#[test]
+fn a_killed_worker_loses_only_the_tasks_that_had_begun_although_more_were_handed_over() {
+    let site = Site::new();
+    site.ok("gridmill pause; gridmill start; submit --array 1-600 --wrap 'echo $GRIDMILL_TASK_ID >>ran; [ $GRIDMILL_TASK_ID != 300 ] || { kill -9 $(cat worker); sleep 600; }'");
+    site.write("worker", site.worker_pid().to_string());
+    site.ok("gridmill resume");
+    let tasks = site.await_end("1")["tasks"].clone();
+    assert!(site.read("control/jobs/0/1/tasks/0").contains("returned"));
+    assert!((1..=2).contains(&tasks["failed"].as_u64().unwrap()), "{tasks}");
+    assert_eq!(site.ok("sort ran | uniq -d"), "");
+}

@@ -60,6 +60,6 @@ fn a_result_is_not_taken_back_by_a_lost_file_of_tasks_or_a_garbled_journal() {
 #[test]
 fn a_garbled_environment_costs_none_of_the_jobs_that_share_it() {
     let site = Site::new();
-    site.ok("submit -H true; submit -H true; cd control/blobs; for f in $(ls | grep -v copy); do rm -f $f; echo x >$f; done");
+    site.ok("gridmill stop; submit -H true; submit -H true; gridmill start; cd control/blobs; for f in $(ls | grep -v copy); do rm -f $f; echo x >$f; done");
     site.ok("gm-ctl release 1 2; gm-wait 1 2");
 }

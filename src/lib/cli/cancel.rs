@@ -29,6 +29,8 @@ Examples:
   cancel --name fit --state queued
   cancel --all";
 
+impl super::Parse for Arguments {}
+
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     gm_ctl::act(&arguments.place, Action::Cancel, arguments.targets, console)
 }

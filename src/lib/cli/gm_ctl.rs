@@ -68,6 +68,8 @@ pub struct Targets {
     filters: Filters,
 }
 
+impl super::Parse for Arguments {}
+
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let (action, targets) = match arguments.verb {
         Verb::Hold(targets) => (Action::Hold, targets),

@@ -134,6 +134,8 @@ struct Count {
 
 type Totals = std::collections::BTreeMap<&'static str, Count>;
 
+impl super::Parse for Arguments {}
+
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let directory = match (&arguments.controldir, &arguments.conffile) {
         (Some(directory), _) => directory.clone(),

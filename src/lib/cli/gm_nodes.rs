@@ -54,6 +54,8 @@ enum Verb {
     },
 }
 
+impl super::Parse for Arguments {}
+
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let mut site = arguments.place.open()?;
     let (names, reason) = match arguments.verb {

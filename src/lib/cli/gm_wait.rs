@@ -52,6 +52,8 @@ Examples:
   gm-wait 7 8 && echo both finished
   gm-wait --all --timeout 2h";
 
+impl super::Parse for Arguments {}
+
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let Some(mut selection) = arguments.filters.required_selection(arguments.all, console)? else {
         return Ok(());
@@ -62,8 +64,10 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     }
     let site = &mut *arguments.place.open()?;
     let timeout = arguments.timeout.filter(|seconds| *seconds > 0);
-    let mut waiter =
-        Waiter::new(!arguments.quiet, timeout.map(|it| Instant::now() + Duration::from_secs(it)));
+    let mut waiter = Waiter::new(
+        (!arguments.quiet).then(progress_bar).flatten(),
+        timeout.map(|it| Instant::now() + Duration::from_secs(it)),
+    );
     waiter.named = if arguments.quiet { 0 } else { FAILURES_NAMED };
     waiter.verbose = arguments.verbose;
     let mut ids = Vec::new();
@@ -99,10 +103,37 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     Ok(())
 }
 
+/// Behind a trait so that `submit`, which shows none, need not load the maths library for it.
+pub trait Gauge {
+    fn show(&self, totals: [u64; 3]);
+    /// Makes way for a message.
+    fn aside(&self, print: &mut dyn FnMut());
+}
+
+impl Gauge for ProgressBar {
+    fn show(&self, [all, ended, bad]: [u64; 3]) {
+        self.set_message(if bad > 0 { format!(", {bad} badly") } else { String::new() });
+        self.set_length(all);
+        self.set_position(ended);
+    }
+
+    fn aside(&self, print: &mut dyn FnMut()) {
+        self.suspend(print);
+    }
+}
+
+/// It clears itself when it is dropped.
+fn progress_bar() -> Option<Box<dyn Gauge>> {
+    let style =
+        ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} ended{msg}, {elapsed}")
+            .ok()?;
+    io::stderr().is_terminal().then(|| Box::new(ProgressBar::new(0).with_style(style)) as _)
+}
+
 pub struct Waiter {
     /// The tasks of each as last heard, and its exit status once it has ended.
     jobs: BTreeMap<JobId, (Counts, Option<u8>)>,
-    bar: Option<ProgressBar>,
+    bar: Option<Box<dyn Gauge>>,
     /// Of all tasks: how many there are, have ended, and did not finish.
     totals: [u64; 3],
     deadline: Option<Instant>,
@@ -117,13 +148,7 @@ fn totals(counts: &Counts) -> [u64; 3] {
 }
 
 impl Waiter {
-    pub fn new(with_bar: bool, deadline: Option<Instant>) -> Waiter {
-        let bar = (with_bar && io::stderr().is_terminal()).then(|| {
-            let style = ProgressStyle::with_template(
-                "{wide_bar} {human_pos}/{human_len} ended{msg}, {elapsed}",
-            );
-            ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-        });
+    pub fn new(bar: Option<Box<dyn Gauge>>, deadline: Option<Instant>) -> Waiter {
         Waiter {
             jobs: BTreeMap::new(),
             bar,
@@ -144,7 +169,7 @@ impl Waiter {
 
     fn say(&self, message: String, console: &mut Console) {
         match &self.bar {
-            Some(bar) => bar.suspend(|| console.say(message)),
+            Some(bar) => bar.aside(&mut || console.say(&message)),
             None => console.say(message),
         }
     }
@@ -169,10 +194,7 @@ impl Waiter {
                 pending -= usize::from(self.hear(news, console));
             }
             if let Some(bar) = &self.bar {
-                let [all, ended, bad] = self.totals;
-                bar.set_message(if bad > 0 { format!(", {bad} badly") } else { String::new() });
-                bar.set_length(all);
-                bar.set_position(ended);
+                bar.show(self.totals);
             }
             if pending > 0 && left == Some(Duration::ZERO) {
                 self.say(format!("timed out with {} unfinished", counted(pending, "job")), console);
@@ -211,7 +233,7 @@ impl Waiter {
 
     /// The exit status of the first job that did not finish, or 0.
     pub fn conclude(&mut self, console: &mut Console) -> u8 {
-        self.bar.take().inspect(ProgressBar::finish_and_clear);
+        self.bar = None;
         if self.named > 0 && self.failures > self.named && !self.verbose {
             console.say(format_args!(
                 "{} did not finish in all; see `queue --all`",

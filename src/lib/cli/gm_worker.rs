@@ -26,6 +26,8 @@ pub struct Arguments {
     shepherd: bool,
 }
 
+impl super::Parse for Arguments {}
+
 pub fn run(arguments: Arguments, _: &mut Console) -> Result<()> {
     let own: Option<PathBuf> = match &arguments.cgroup {
         Cgroup::Delegated(path) => Some(path.clone()),

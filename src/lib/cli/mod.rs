@@ -60,6 +60,12 @@ commands! {
     gm_worker_main = gm_worker "gm-worker",
 }
 
+trait Parse: Parser {
+    fn from_command_line() -> Self {
+        Self::parse()
+    }
+}
+
 /// A mistake in how a command was called that the parser of its flags cannot see.
 #[derive(Debug)]
 struct Usage(String);
@@ -73,10 +79,10 @@ impl fmt::Display for Usage {
 impl std::error::Error for Usage {}
 
 /// The one place where errors become exit codes.
-fn main<A: Parser>(name: &'static str, run: fn(A, &mut Console) -> Result<()>) -> ExitCode {
+fn main<A: Parse>(name: &'static str, run: fn(A, &mut Console) -> Result<()>) -> ExitCode {
     crate::sys::process::survive_file_size_limit();
     crate::sys::host::umask();
-    let arguments = A::parse();
+    let arguments = A::from_command_line();
     let mut console = Console::new(name);
     let outcome = run(arguments, &mut console).and_then(|()| Ok(console.flush()?));
     let is_closed_pipe = |error: &anyhow::Error| {
@@ -89,15 +95,21 @@ fn main<A: Parser>(name: &'static str, run: fn(A, &mut Console) -> Result<()>) -
     console.status.into()
 }
 
-#[derive(Args)]
+const DIRECTORY_VARIABLE: &str = "GRIDMILL_DIR";
+
+#[derive(Args, Default)]
 struct Place {
     /// The control directory [default: $XDG_STATE_HOME/gridmill]
-    #[arg(long, env = "GRIDMILL_DIR", hide_env_values = true, global = true, value_name = "DIR")]
+    #[arg(long, env = DIRECTORY_VARIABLE, hide_env_values = true, global = true, value_name = "DIR")]
     #[arg(value_hint = clap::ValueHint::DirPath, display_order = 900)]
     dir: Option<OsString>,
 }
 
 impl Place {
+    fn from_environment() -> Place {
+        Place { dir: std::env::var_os(DIRECTORY_VARIABLE) }
+    }
+
     fn path(&self) -> Result<PathBuf> {
         let named = self.dir.as_ref().filter(|dir| !dir.is_empty());
         named.map_or_else(Control::default_path, |dir| Ok(dir.into()))

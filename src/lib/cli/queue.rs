@@ -62,6 +62,8 @@ Examples:
   queue --tasks --state failed 7
   queue --all --json | jq -r 'select(.cause == \"time\").id'";
 
+impl super::Parse for Arguments {}
+
 pub fn run(mut arguments: Arguments, console: &mut Console) -> Result<()> {
     let filters = std::mem::take(&mut arguments.filters);
     let Some(selection) = filters.selection(console)? else { return Ok(()) };

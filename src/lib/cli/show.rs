@@ -58,6 +58,8 @@ Examples:
   show --follow 7
   show --stdout 8.1-10";
 
+impl super::Parse for Arguments {}
+
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let site = &mut *arguments.place.open()?;
     let mut first = true;

@@ -1,23 +1,21 @@
-//! What many jobs share and the journal should not hold: environments, and an array's lines.
+//! What many jobs share: environments, and an array's lines.
 //! Each is a list of NUL-terminated strings, stored once under its hash.
 
 use std::collections::HashSet;
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::{ALL_JOBS, Control, Journal, Locked};
+use super::{ALL_JOBS, Control, Journal, Locked, Position};
 use crate::job::{Bytes, Class, Digest, Event};
 use crate::sys::files::{self, PathContext};
 
-/// A blob gets this mode once it and its name are synced, and not before.
-const READY: u32 = 0o400;
-
 /// Many jobs share an environment, so a second copy keeps one bad block from costing them all.
 const COPY: &str = "copy";
-const COPIED_BYTES: usize = 2 << 20;
+/// Up to this size a blob is copied, and reaches the disk through the journal.
+const SMALL_BYTES: usize = 1 << 20;
 
 pub struct Blob {
     pub digest: Digest,
@@ -44,21 +42,41 @@ impl Control {
         self.blob_directory().join(digest.to_string())
     }
 
-    /// The journal's lock keeps it from being collected before the job that needs it is recorded.
-    pub fn store_blob(&self, blob: &Blob, _held: &Locked) -> Result<()> {
+    /// Gives the event that the submission must carry for the blob to be durable, which costs no
+    /// sync of its own. The lock keeps the blob from being collected meanwhile.
+    pub fn store_blob(&self, blob: Blob, _held: &Locked) -> Result<Option<Event>> {
         let path = self.blob_path(blob.digest);
-        let ready =
-            fs::metadata(&path).is_ok_and(|file| file.permissions().mode() & 0o777 == READY);
-        // Comparing it means that damage to an old copy cannot cost a new job.
-        if ready && fs::read(&path).is_ok_and(|stored| stored == blob.content) {
-            return Ok(());
+        if blob.content.len() > SMALL_BYTES {
+            files::make_private_dirs(&self.blob_directory())?;
+            return files::replace_durably(&path, &blob.content).map(|()| None);
         }
+        // If it is there but not synced, its record is still in the journal.
+        Ok((!holds(&path, &blob.content)).then_some(Event::Stored { content: Bytes(blob.content) }))
+    }
+
+    /// The scribe's part.
+    pub(super) fn write_blob(&self, content: &[u8]) -> Result<()> {
+        let path = self.blob_path(Digest::of(content));
         files::make_private_dirs(&self.blob_directory())?;
-        if blob.content.len() <= COPIED_BYTES {
-            files::replace(&path.with_extension(COPY), &blob.content)?;
+        for path in [path.with_extension(COPY), path].iter().filter(|path| !holds(path, content)) {
+            let opened = files::private().write(true).truncate(true).open(path);
+            opened.and_then(|mut file| file.write_all(content)).cannot("write", path)?;
         }
-        files::replace_durably(&path, &blob.content)?;
-        fs::set_permissions(&path, Permissions::from_mode(READY)).cannot("write", &path)
+        Ok(())
+    }
+
+    /// For a blob that the scribe has not written yet.
+    fn find_blob_in_journal(&self, digest: Digest, from: Position) -> Result<Option<Vec<u8>>> {
+        let mut found = None;
+        self.read_journal(from, self.head()?, &ALL_JOBS, |record| {
+            if record.is_stored()
+                && let Some(Event::Stored { content }) = record.change().map(|it| it.event)
+            {
+                found = found.take().or((Digest::of(&content.0) == digest).then_some(content.0));
+            }
+            Ok(())
+        })?;
+        Ok(found)
     }
 
     /// The content, in which each string ends with a NUL.
@@ -69,7 +87,12 @@ impl Control {
             ensure!(Digest::of(&content) == digest, "{} is garbled", path.display());
             Ok(content)
         };
-        read(&path).or_else(|error| read(&path.with_extension(COPY)).or(Err(error)))
+        let applied = self.applied()?;
+        let on_disk =
+            || read(&path).or_else(|error| read(&path.with_extension(COPY)).or(Err(error)));
+        on_disk().or_else(|_| {
+            self.find_blob_in_journal(digest, applied).ok().flatten().map_or_else(on_disk, Ok)
+        })
     }
 
     fn collection_due_path(&self) -> PathBuf {
@@ -111,6 +134,10 @@ impl Control {
         }
         Ok(())
     }
+}
+
+fn holds(path: &Path, content: &[u8]) -> bool {
+    fs::read(path).is_ok_and(|stored| stored == content)
 }
 
 pub(super) fn blobs_of(class: &Class) -> impl Iterator<Item = Digest> + use<> {

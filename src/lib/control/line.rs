@@ -76,6 +76,12 @@ impl<'a> Record<'a> {
         Record::peek(line).filter(|_| is_intact(line))
     }
 
+    /// Whether it holds a blob, which can be told from its first bytes.
+    pub(super) fn is_stored(&self) -> bool {
+        memchr::memmem::find(&self.line[..self.line.len().min(128)], br#""event":"stored""#)
+            .is_some()
+    }
+
     pub fn change(&self) -> Option<Change> {
         #[derive(Deserialize)]
         struct Envelope {

@@ -79,7 +79,7 @@ impl Control {
     pub fn open_spool(&self) -> Result<File> {
         let path = self.spool_path();
         let is_new = !path.exists();
-        let spool = files::private().append(true).open(&path).cannot("open", &path)?;
+        let spool = files::private().write(true).open(&path).cannot("open", &path)?;
         if is_new {
             files::sync_directory(files::parent(&path))?;
         }

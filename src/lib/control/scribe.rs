@@ -145,6 +145,7 @@ impl Scribe {
                 line::seal_record(seq, &accepted, &mut opening)?;
                 pass.add(events, seq, &opening)
             }
+            Event::Stored { content } => self.control.write_blob(&content.0),
             Event::Clean => {
                 pass.cleaned.push(job);
                 Ok(())

@@ -15,8 +15,7 @@ impl Scratch {
         let directory = tempfile::tempdir().unwrap();
         let mut control = Control::open(directory.path()).unwrap();
         control.create().unwrap();
-        let mut journal = Journal::open(&control).unwrap();
-        control.store_blob(&Blob::new([]), &journal.lock().unwrap()).unwrap();
+        control.write_blob(b"").unwrap();
         Scratch { _directory: directory, control }
     }
 

@@ -8,7 +8,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::description::is_default;
-use super::{Accepted, JobId, Span, Task, Time};
+use super::{Accepted, Bytes, JobId, Span, Task, Time};
 
 /// Why a job did not finish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +75,10 @@ pub enum Event {
     /// In the journal only: `status` has `Accepted` in its place, and `description` the rest.
     Submitted(Box<Accepted>),
     Accepted,
+    /// In the journal only, before the first job to use it: the content of a new blob.
+    Stored {
+        content: Bytes,
+    },
 
     // Requests, which commands record.
     Hold,

@@ -163,7 +163,7 @@ impl Task {
                 *attempt > self.attempt || (*attempt == self.attempt && self.live)
             }
             Event::Restored { .. } => true,
-            Event::Submitted(_) | Event::Accepted => false,
+            Event::Submitted(_) | Event::Accepted | Event::Stored { .. } => false,
         }
     }
 
@@ -238,6 +238,7 @@ impl Task {
             Event::Restored { task } => *self = (**task).clone(),
             Event::Submitted(_)
             | Event::Accepted
+            | Event::Stored { .. }
             | Event::Priority { .. }
             | Event::Clean
             | Event::Met { .. } => {}

@@ -94,8 +94,10 @@ impl Core {
             let lost = control.read_journal(*position, to, &ALL_JOBS, |record| {
                 let Some(change) = record.change() else { return Ok(()) };
                 engine.observe(record.seq, &change, &mut archive)?;
-                if let Event::Submitted(accepted) = change.event {
-                    launcher.remember(change.job, *accepted);
+                match change.event {
+                    Event::Submitted(accepted) => launcher.remember(change.job, *accepted),
+                    Event::Stored { content } => launcher.remember_blob(content.0),
+                    _ => {}
                 }
                 Ok(())
             })?;
@@ -215,6 +217,13 @@ impl Core {
     /// Whether every node's worker has answered, or is known not to.
     pub fn has_heard_from_nodes(&self) -> bool {
         self.links.iter().all(|link| link.greeted.is_some() || link.fault.is_some())
+    }
+
+    pub fn results_can_wait(&self) -> bool {
+        let is_calm = |link: &Link| {
+            link.greeted.is_some() && link.channel.as_ref().is_some_and(|it| !it.has_unsent())
+        };
+        self.links.iter().all(is_calm) && self.engine.all_are_running()
     }
 
     pub fn retire(&mut self) {

@@ -64,6 +64,11 @@ impl Launcher {
         }
     }
 
+    /// A new blob is most likely the environment of the next job to start.
+    pub fn remember_blob(&mut self, content: Vec<u8>) {
+        self.environment = Some((Digest::of(&content), content));
+    }
+
     pub fn forget(&mut self, job: u64) {
         self.arrays.remove(&job);
     }
@@ -111,6 +116,7 @@ impl Launcher {
             attempt,
             program: Some(prepared.program.clone()),
             follows,
+            repeatable: prepared.accepted.description.requeue == Some(true),
             variables,
             last_argument: line,
             streams: Streams::of(

@@ -37,6 +37,9 @@ const RESERVED_DESCRIPTORS: u64 = 100;
 /// How long a question about the nodes waits for their workers to answer a new manager.
 const GREETING_PATIENCE: Duration = Duration::from_millis(500);
 
+/// After a commit, results that nothing waits for are left this long, to share the next sync.
+const RESULT_DELAY: Duration = Duration::from_millis(5);
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tenure {
     /// Started by a command that had work for it; it leaves when that has long been done.
@@ -285,7 +288,13 @@ impl Manager {
 
     fn sleep(&mut self) -> Result<()> {
         let core = self.core.as_ref();
+        let quiet_until = Some(self.last_busy + RESULT_DELAY).filter(|until| {
+            Instant::now() < *until
+                && self.clients.is_empty()
+                && core.is_ok_and(Core::results_can_wait)
+        });
         let deadlines = [
+            quiet_until,
             Some(self.next_inspection),
             self.idle_deadline(),
             core.map_or(Some(self.loaded + RELOAD_AFTER_ERROR), Core::deadline),
@@ -298,7 +307,9 @@ impl Manager {
             deadlines.into_iter().chain(self.clients.iter().map(Client::deadline)).flatten().min();
         let links =
             core.iter().flat_map(|core| &core.links).filter_map(|link| link.channel.as_ref());
-        let channels = links.chain(self.clients.iter().map(|client| &client.channel));
+        let channels = links
+            .filter(|_| quiet_until.is_none())
+            .chain(self.clients.iter().map(|client| &client.channel));
         let fixed = [
             self.signals.interest(),
             (self.chores.waker.as_fd(), false),
@@ -314,10 +325,13 @@ impl Manager {
             .iter_mut()
             .flat_map(|core| &mut core.links)
             .filter_map(|link| link.channel.as_mut());
-        for channel in links.chain(self.clients.iter_mut().map(|client| &mut client.channel)) {
-            if ready.next() == Some(true) {
-                channel.fill();
+        for link in links {
+            if quiet_until.is_some() || ready.next() == Some(true) {
+                link.fill();
             }
+        }
+        for (client, _) in self.clients.iter_mut().zip(ready).filter(|(_, ready)| *ready) {
+            client.channel.fill();
         }
         if woken {
             let _ = self.chores.waker.read();

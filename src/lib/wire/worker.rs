@@ -42,6 +42,8 @@ pub struct Start {
     pub program: Option<Arc<Program>>,
     /// Begins when another attempt of the same job ends, and in its place.
     pub follows: bool,
+    /// It may run again if its fate is lost, so as a follower it needs no sync before it begins.
+    pub repeatable: bool,
     /// `NAME=value`, besides the program's environment.
     pub variables: Vec<Bytes>,
     pub last_argument: Option<Bytes>,
@@ -115,6 +117,8 @@ pub struct Hello {
     pub worker: String,
     pub pid: u32,
     pub cgroup: Option<String>,
+    /// It has a spool for the starts of followers that are not repeatable.
+    pub keeps_starts: bool,
     pub running: Vec<Begun>,
     pub results: Vec<Report>,
 }
@@ -132,27 +136,40 @@ pub enum FromWorker {
     Warning(String),
     /// From a shepherd only: it takes no further job.
     Retiring,
+    /// In the spool only: no follower that is not repeatable begins without a line below.
+    Arrived {
+        worker: String,
+    },
     /// In the spool only: this worker has left, and the results before this line are all it had.
     Left {
         worker: String,
     },
 }
 
-/// What a worker writes to its spool while it has no manager.
+/// What a worker has written to its spool.
 #[derive(Debug, Default)]
 pub struct Spool {
     pub results: Vec<Report>,
-    pub departed: Vec<String>,
+    pub successors: Vec<Begun>,
+    /// The worker whose spool it is, if no line of it is missing.
+    pub keeper: Option<String>,
+    /// That worker has left, so what the spool does not mention it never began.
+    pub departed: bool,
 }
 
 impl Spool {
-    /// Skips a line that was cut short; the worker had not said that it left.
     pub fn parse(text: &[u8]) -> Spool {
         let mut spool = Spool::default();
-        for line in text.split(|byte| *byte == b'\n') {
+        // What follows the last newline is padding, or was cut short and so never acted on.
+        for line in text.split_inclusive(|byte| *byte == b'\n') {
             match serde_json::from_slice(line) {
-                Ok(FromWorker::Ended { report, .. }) => spool.results.push(report),
-                Ok(FromWorker::Left { worker }) => spool.departed.push(worker),
+                Ok(FromWorker::Arrived { worker }) => spool.keeper = Some(worker),
+                Ok(FromWorker::Ended { report, successor }) => {
+                    spool.results.push(report);
+                    spool.successors.extend(successor);
+                }
+                Ok(FromWorker::Left { worker }) => spool.departed = spool.keeper == Some(worker),
+                _ if line.ends_with(b"\n") => spool.keeper = None,
                 _ => {}
             }
         }

@@ -2,17 +2,17 @@
 //! until one of them has made it durable.
 //!
 //! It never opens the control directory. It inherits a listening socket as standard input and,
-//! as standard output, a spool for the results that it has while no manager is attached.
+//! as standard output, the spool where it keeps what a crash must not lose.
 
 mod attempt;
 pub mod shepherd;
 mod slots;
+mod spool;
 mod streams;
 mod sweep;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
@@ -30,6 +30,7 @@ use crate::wire::worker::{
     Begun, Control, FromWorker, Hello, Program, Report, Start, ToWorker, VERSION,
 };
 use slots::{News, Slots};
+use spool::Spool;
 use sweep::Sweeper;
 
 /// A follower that has not begun by then goes back, to be scheduled afresh.
@@ -53,9 +54,7 @@ struct Worker {
     results: BTreeMap<AttemptId, Report>,
     /// When what has been posted to the manager must be sent, if it is being held back.
     report_by: Option<Instant>,
-    spool: File,
-    /// How many results the spool has; None if it must be written again.
-    spooled: Option<usize>,
+    spool: Spool,
     stay_until: Instant,
     leaving: bool,
 }
@@ -68,8 +67,10 @@ pub fn run(cgroup: &Cgroup) -> Result<()> {
     listener.local_addr().ok().context("the manager starts this program; run `gridmill start`")?;
     // So that the processes of a shepherd that is killed come here, and can be found.
     nix::sys::prctl::set_child_subreaper(true)?;
+    let id = uuid::Uuid::new_v4().simple().to_string()[..16].to_owned();
     let mut worker = Worker {
-        id: uuid::Uuid::new_v4().simple().to_string()[..16].to_owned(),
+        spool: Spool::open(io::stdout().as_fd().try_clone_to_owned()?.into(), &id),
+        id,
         site: String::new(),
         manager: None,
         visitors: Vec::new(),
@@ -79,8 +80,6 @@ pub fn run(cgroup: &Cgroup) -> Result<()> {
         followers: VecDeque::new(),
         results: BTreeMap::new(),
         report_by: None,
-        spool: io::stdout().as_fd().try_clone_to_owned()?.into(),
-        spooled: Some(0),
         stay_until: Instant::now() + FIRST_CONTACT,
         leaving: false,
     };
@@ -148,7 +147,7 @@ impl Worker {
             self.manager
                 .is_none()
                 .then(|| now + SPOOL_RETRY)
-                .filter(|_| self.spooled.is_none() || self.is_idle()),
+                .filter(|_| !self.spool.has_all(&self.results) || self.is_idle()),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -188,6 +187,7 @@ impl Worker {
             worker: self.id.clone(),
             pid: std::process::id(),
             cgroup: self.slots.cgroup(),
+            keeps_starts: self.spool.keeps_starts(),
             running: self.slots.running().chain(self.sweeper.pending()).collect(),
             results: self.results.values().cloned().collect(),
         }));
@@ -217,9 +217,6 @@ impl Worker {
             }
             ToWorker::Acknowledge(attempts) => {
                 attempts.iter().for_each(|attempt| drop(self.results.remove(attempt)));
-                if self.spooled != Some(0) {
-                    self.spooled = None;
-                }
             }
             ToWorker::Sweep(lost) => self.sweeper.add(lost, Vec::new()),
             ToWorker::Attach { .. } => {}
@@ -229,7 +226,7 @@ impl Worker {
     /// What cannot begin for no fault of its own waits among the followers, and so goes back to
     /// the manager after a pause. To fail it would fail the whole queue, one job after another.
     fn begin(&mut self, mut start: Start) -> Option<Begun> {
-        match self.slots.vacant(&self.site) {
+        match self.slots.vacant(&self.site, &self.spool) {
             Ok(slot) => return Some(slot.begin(start)),
             Err(error) => self.tell(&FromWorker::Warning(format!("{error:#}"))),
         }
@@ -275,7 +272,12 @@ impl Worker {
             .followers
             .iter()
             .position(|(_, start)| start.follows && start.attempt.id.job == job);
-        let next = next.filter(|_| may_follow).and_then(|place| self.followers.remove(place));
+        let next = next.filter(|place| {
+            let (_, start) = &self.followers[*place];
+            let successor = Begun { attempt: start.attempt, started: report.ended };
+            may_follow && (start.repeatable || self.spool.note_succession(&report, successor))
+        });
+        let next = next.and_then(|place| self.followers.remove(place));
         let successor = next.and_then(|(_, start)| self.begin(start));
 
         let held_since = self.report_by;
@@ -307,30 +309,10 @@ impl Worker {
     /// Without a manager, results go to disk, where a reboot cannot lose them.
     fn keep_spool(&mut self) {
         if self.results.is_empty() {
-            if self.spooled != Some(0) {
-                self.spooled = self.spool.set_len(0).ok().map(|()| 0);
-            }
-        } else if self.manager.is_none() && self.spooled != Some(self.results.len()) {
-            self.write_spool();
+            self.spool.forget(self.followers.is_empty());
+        } else if self.manager.is_none() {
+            self.spool.save(&self.results);
         }
-    }
-
-    fn write_spool(&mut self) {
-        let results = self.results.values().cloned();
-        let messages: Vec<_> =
-            results.map(|report| FromWorker::Ended { report, successor: None }).collect();
-        // Appended again rather than replaced, so that no crash loses what was there.
-        self.spooled = self.append_to_spool(&messages).ok().map(|()| messages.len());
-    }
-
-    fn append_to_spool(&mut self, messages: &[FromWorker]) -> io::Result<()> {
-        let mut text = vec![b'\n'];
-        for message in messages {
-            serde_json::to_writer(&mut text, message)?;
-            text.push(b'\n');
-        }
-        self.spool.write_all(&text)?;
-        self.spool.sync_data()
     }
 
     fn is_idle(&self) -> bool {
@@ -344,14 +326,10 @@ impl Worker {
         if !unwanted || !self.is_idle() {
             return false;
         }
-        if !self.results.is_empty() && self.spooled != Some(self.results.len()) {
-            self.write_spool();
-            if self.spooled.is_none() {
-                return self.leaving;
-            }
+        if !self.spool.save(&self.results) {
+            return self.leaving;
         }
-        // Without this line a start that never arrived counts as lost, which is safe.
-        let _ = self.append_to_spool(&[FromWorker::Left { worker: self.id.clone() }]);
+        self.spool.note_departure(&self.id);
         true
     }
 }

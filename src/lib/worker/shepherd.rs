@@ -1,7 +1,7 @@
 //! A shepherd runs one attempt at a time for its worker, over the socket on its standard input.
 //!
 //! It is a subreaper, so every process of the job stays its descendant however it daemonises.
-//! If the worker dies, the shepherd kills the job and leaves.
+//! Its standard output is the worker's spool. If the worker dies, the shepherd kills the job and leaves.
 
 use std::ffi::{CString, OsStr};
 use std::fs::{self, File};
@@ -154,6 +154,10 @@ impl Shepherd {
             cgroup.limit_memory(program.memory_mb.map(|megabytes| megabytes << 20))?;
         }
         let memory_kills = cgroup.map(Cgroup::memory_kills);
+        if start.follows && !start.repeatable {
+            // Here and not in the worker, so that slots do not wait for each other's syncs.
+            nix::unistd::fdatasync(io::stdout()).context("cannot record its start")?;
+        }
         let pid = execute(&mut self.spawner, start, program, streams.each_ref())?;
         Ok(Attempt::new(pid, program, memory_kills))
     }

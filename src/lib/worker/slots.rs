@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::spool::Spool;
 use crate::config;
 use crate::job::AttemptId;
 use crate::sys::cgroup::{self, Cgroup};
@@ -97,17 +98,17 @@ impl Slots {
     }
 
     /// The slot that was busy last, or a new one.
-    pub fn vacant(&mut self, site: &str) -> Result<&mut Slot> {
+    pub fn vacant(&mut self, site: &str, spool: &Spool) -> Result<&mut Slot> {
         ensure!(!self.stopping, "the worker is stopping");
         let idle = self.slots.iter().enumerate().filter(|(_, slot)| slot.busy.is_none());
         let place = match idle.max_by_key(|(_, slot)| slot.idle_since) {
             Some((place, _)) => place,
-            None => self.hire(site).context("cannot start a shepherd")?,
+            None => self.hire(site, spool).context("cannot start a shepherd")?,
         };
         Ok(&mut self.slots[place])
     }
 
-    fn hire(&mut self, site: &str) -> Result<usize> {
+    fn hire(&mut self, site: &str, spool: &Spool) -> Result<usize> {
         let (ours, theirs) = UnixStream::pair()?;
         self.made += 1;
         let name = format!("slot-{site}-{}-{}", std::process::id(), self.made);
@@ -116,7 +117,7 @@ impl Slots {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("gm-worker").arg("--shepherd");
         command.args(cgroup.iter().flat_map(|cgroup| ["--cgroup".as_ref(), cgroup.path()]));
-        let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+        let child = command.stdin(OwnedFd::from(theirs)).stdout(spool.share()?).spawn()?;
         self.slots.push(Slot {
             pid: child.id().cast_signed(),
             channel: Channel::new(ours)?,

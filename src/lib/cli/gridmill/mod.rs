@@ -95,6 +95,8 @@ enum Verb {
     Adopt,
 }
 
+impl super::Parse for Arguments {}
+
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let open = || Control::open(&arguments.place.path()?);
     match arguments.verb {

@@ -17,7 +17,7 @@ use super::follow::{self, Tail};
 use super::gm_wait::Waiter;
 use super::output::Console;
 use super::table::Table;
-use super::{Place, Usage};
+use super::{Parse, Place, Usage};
 use crate::describe::{self, MAX_DESCRIPTION_BYTES, json};
 use crate::job::{Bytes, Description, JobId};
 use crate::site::{Action, Draft, Selection, Site, Submission};
@@ -44,7 +44,7 @@ const MAX_LINES_BYTES: usize = 1 << 30;
 /// name), %u (the user), %N (the node) and %%. Missing directories in a relative name are made.
 ///
 /// gridmill(7) describes the variables that a job is given, and the JSON that -f reads.
-#[derive(Parser)]
+#[derive(Parser, Default)]
 #[command(name = "submit", version, args_override_self = true, after_long_help = EXAMPLES)]
 pub struct Arguments {
     /// The program or script and its arguments; with none, a script is read from standard input
@@ -85,6 +85,23 @@ pub struct Arguments {
     place: Place,
     #[command(flatten)]
     options: Options,
+}
+
+impl Parse for Arguments {
+    /// Setting up forty flags is a good part of a submission, and the commonest calls use none.
+    fn from_command_line() -> Arguments {
+        let mut words = std::env::args_os().skip(1).peekable();
+        let wait = words.next_if(|word| word == "--wait" || word == "-W").is_some();
+        if words.peek().is_none_or(|word| word.as_bytes().starts_with(b"-")) {
+            return Arguments::parse();
+        }
+        Arguments {
+            command: words.collect(),
+            wait,
+            place: Place::from_environment(),
+            ..Arguments::default()
+        }
+    }
 }
 
 const EXAMPLES: &str = "\
@@ -158,7 +175,7 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         site = arguments.place.open()?;
     }
     if arguments.wait || arguments.attach {
-        let mut waiter = Waiter::new(several && arguments.wait, None);
+        let mut waiter = Waiter::new(None, None);
         waiter.wait(&mut *site, ids, console)?;
         console.status = waiter.conclude(console);
     }

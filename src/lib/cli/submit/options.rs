@@ -19,7 +19,7 @@ const RESOURCES: &str = "Resources";
 const FILES: &str = "Files and environment";
 const WHEN: &str = "When it runs";
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Options {
     /// Name the job [default: the program's name]
     #[arg(short = 'J', long, alias = "name", value_name = "NAME")]

@@ -1,8 +1,8 @@
-//! Handing an array's short tasks to a worker ahead of time, so that no slot waits for a sync.
+//! Handing an array's short tasks to a worker ahead of time, so that no slot waits for the manager.
 //!
-//! After a loss of power nobody knows which of them had begun, so only an array that allows
-//! requeueing has followers. A follower takes the place of the task before it and books nothing
-//! new, so there are followers only while no waiting job ranks higher.
+//! Unless the array allows requeueing, the worker syncs each start to its spool before the exec,
+//! so that after any crash it is known which had begun. A follower takes the place of the task
+//! before it and books nothing new, so there are followers only while no waiting job ranks higher.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,11 +17,7 @@ const MAX_FOLLOWERS_PER_SLOT: u64 = 24;
 
 impl Engine {
     pub(super) fn note_pace(&mut self, number: u64, took: Duration) {
-        let may_follow = |job: &Job| {
-            job.array().is_some()
-                && job.class.requeue == Some(true)
-                && job.class.shape.gpus.is_none()
-        };
+        let may_follow = |job: &Job| job.array().is_some() && job.class.shape.gpus.is_none();
         if self.job(number).is_some_and(may_follow) {
             let took = took.as_millis() as u64;
             let pace = self.paces.entry(number).or_insert(took);
@@ -34,6 +30,7 @@ impl Engine {
             let Some(job) = self.job(number) else { continue };
             let wanted =
                 may_start && !self.scheduler.is_outranked(number, job.priority, &job.class);
+            let repeatable = job.class.requeue == Some(true);
             let per_slot = (WORK_AHEAD_MS / pace.max(1)).min(MAX_FOLLOWERS_PER_SLOT) as usize;
             // By node: how many have begun, and the followers.
             let mut nodes: BTreeMap<_, (usize, Vec<AttemptId>)> = BTreeMap::new();
@@ -45,7 +42,8 @@ impl Engine {
                 self.paces.remove(&number);
             }
             for (node, (begun, followers)) in nodes {
-                if !wanted || !self.scheduler.is_open(node) {
+                let keeps_starts = self.workers.get(&node).is_some_and(|(_, keeps)| *keeps);
+                if !wanted || !self.scheduler.is_open(node) || !(repeatable || keeps_starts) {
                     followers.into_iter().for_each(|attempt| self.tell(attempt, Control::Recall));
                     continue;
                 }

@@ -49,8 +49,8 @@ pub struct Engine {
     pub scheduler: Scheduler,
     jobs: BTreeMap<u64, Box<Entry>>,
     live: BTreeMap<AttemptId, Live>,
-    /// The id of each node's worker.
-    workers: BTreeMap<NodeIndex, String>,
+    /// The id of each node's worker, and whether it keeps the starts of its followers.
+    workers: BTreeMap<NodeIndex, (String, bool)>,
     timers: BTreeSet<(Time, u64)>,
     gates: Gates,
     /// How long the tasks of arrays that may have followers have lately taken, in milliseconds.
@@ -77,6 +77,12 @@ impl Engine {
 
     pub fn is_idle(&self) -> bool {
         self.jobs.is_empty()
+    }
+
+    /// Whether no job could start, however the running ones end.
+    pub fn all_are_running(&self) -> bool {
+        self.jobs.len() == self.live.len()
+            && self.live.keys().all(|attempt| attempt.id.task.is_none())
     }
 
     pub fn live_count(&self) -> usize {
@@ -186,7 +192,7 @@ impl Engine {
     }
 
     fn placement(&self, node: NodeIndex, gpus: Vec<String>) -> Placement {
-        let worker = self.workers.get(&node).cloned().unwrap_or_default();
+        let worker = self.workers.get(&node).map(|(id, _)| id.clone()).unwrap_or_default();
         Placement { node: self.scheduler.node(node).name.clone(), worker, gpus }
     }
 

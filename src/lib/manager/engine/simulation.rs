@@ -8,7 +8,7 @@ use super::{Engine, Order};
 use crate::config::Config;
 use crate::job::{AttemptId, Cause, Change, Event, Job, JobId, Outcome, State, Time, sample};
 use crate::schedule::{NodeSpec, Scheduler};
-use crate::wire::worker::{Begun, Control, FromWorker, Hello, Report};
+use crate::wire::worker::{Begun, Control, FromWorker, Hello, Report, Spool};
 
 const CORES: u32 = 3;
 
@@ -18,6 +18,7 @@ struct Worker {
     running: BTreeMap<AttemptId, Option<Control>>,
     followers: Vec<AttemptId>,
     results: BTreeMap<AttemptId, Report>,
+    spool: Spool,
     inbox: VecDeque<Order>,
     outbox: VecDeque<FromWorker>,
 }
@@ -113,6 +114,23 @@ impl World {
         self.relink();
     }
 
+    fn kill_worker(&mut self) {
+        let next = Worker { generation: self.worker.generation + 1, ..Worker::default() };
+        let dead = std::mem::replace(&mut self.worker, next);
+        self.greeted = false;
+        self.manager_turn(false);
+        self.engine.inherit(
+            0,
+            Spool { keeper: Some(dead.generation.to_string()), ..dead.spool },
+            self.now,
+        );
+        self.manager_turn(false);
+        // Only what allows requeueing may be lost without having been started.
+        let unrepeatable = self.jobs.values().filter(|job| job.class.requeue != Some(true));
+        assert!(unrepeatable.flat_map(Job::live_attempts).all(|(_, task)| !task.is_assigned()));
+        self.relink();
+    }
+
     fn relink(&mut self) {
         let worker = &mut self.worker;
         self.greeted = false;
@@ -126,6 +144,7 @@ impl World {
                 .map(|&attempt| Begun { attempt, started: self.now })
                 .collect(),
             results: worker.results.values().cloned().collect(),
+            keeps_starts: true,
             ..Hello::default()
         })]);
     }
@@ -219,6 +238,10 @@ impl World {
         let next = next.map(|place| worker.followers.remove(place));
         let successor = next.map(|follower| self.begin(follower));
         self.report(attempt, cause, successor);
+        if successor.is_some() && self.jobs[&attempt.id.job].class.requeue != Some(true) {
+            self.worker.spool.results.push(self.worker.results[&attempt].clone());
+            self.worker.spool.successors.extend(successor);
+        }
     }
 
     fn cores_in_use(&self) -> u32 {
@@ -243,11 +266,7 @@ fn no_attempt_runs_twice_no_result_is_invented_and_every_job_ends() {
                 4..12 if with_requests => world.request(random),
                 12 => world.restart_manager(),
                 13 => world.manager_turn(true),
-                14 if random.bool() => {
-                    world.worker =
-                        Worker { generation: world.worker.generation + 1, ..Worker::default() };
-                    world.relink();
-                }
+                14 if random.bool() => world.kill_worker(),
                 15..40 => world.manager_turn(false),
                 40..60 => world.a_job_ends(random),
                 _ => world.worker_obeys(),

@@ -18,23 +18,31 @@ impl Engine {
                 successor.into_iter().for_each(|begun| self.follower_began(node, begun));
             }
             FromWorker::Returned(attempt) => self.take_back(attempt, now),
-            FromWorker::Warning(_) | FromWorker::Retiring | FromWorker::Left { .. } => {}
+            FromWorker::Warning(_)
+            | FromWorker::Retiring
+            | FromWorker::Arrived { .. }
+            | FromWorker::Left { .. } => {}
         }
     }
 
     /// Takes in what a worker that has gone left on disk.
     pub fn inherit(&mut self, node: NodeIndex, spool: Spool, now: Time) {
         self.serve_requests();
+        spool.successors.into_iter().for_each(|begun| self.follower_began(node, begun));
         spool.results.into_iter().for_each(|report| self.end(report));
         for (attempt, worker, _) in self.attempts_on(node) {
-            if spool.departed.contains(&worker) {
+            // Such a follower would be in the spool if it had begun.
+            let unlogged = self
+                .task(attempt)
+                .is_some_and(|(job, task)| task.is_assigned() && job.class.requeue != Some(true));
+            if spool.keeper == Some(worker) && (spool.departed || unlogged) {
                 self.take_back(attempt, now);
             }
         }
     }
 
     fn greet(&mut self, node: NodeIndex, hello: Hello, now: Time) {
-        self.workers.insert(node, hello.worker.clone());
+        self.workers.insert(node, (hello.worker.clone(), hello.keeps_starts));
         // Orders that were decided before the worker answered would repeat those below.
         self.orders.retain(|(to, _)| *to != node);
         for report in hello.results {

@@ -156,7 +156,9 @@ fn step(change: &Change, shown: JobId) -> Option<Step> {
             ("ended", how.unwrap_or_else(|| "exited with code 0".into()) + again)
         }
         Event::Restored { task } => ("restored", format!("as {}, after damage", task.state)),
-        Event::Met { .. } | Event::Assigned { .. } | Event::Clean => return None,
+        Event::Met { .. } | Event::Stored { .. } | Event::Assigned { .. } | Event::Clean => {
+            return None;
+        }
     };
     let note = match change.tasks.filter(|_| shown.task.is_none()) {
         Some(tasks) => format!("tasks {tasks} {note}").trim_end().to_owned(),

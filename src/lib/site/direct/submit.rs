@@ -30,7 +30,7 @@ impl Direct {
             (accepted, _) => accepted?,
         };
         self.control.create()?;
-        let jobs = self.commit(jobs, &blobs).context("nothing was submitted")?;
+        let jobs = self.commit(jobs, blobs).context("nothing was submitted")?;
 
         let mut warnings = Vec::from_iter(settings.warning);
         match self.wake() {
@@ -92,13 +92,18 @@ impl Direct {
         Ok((jobs, blobs.into_values().collect()))
     }
 
-    fn commit(&self, jobs: Vec<Accepted>, blobs: &[Blob]) -> Result<std::ops::Range<u64>> {
+    fn commit(&self, jobs: Vec<Accepted>, blobs: Vec<Blob>) -> Result<std::ops::Range<u64>> {
         let mut journal = Journal::open(&self.control)?;
         let mut locked = journal.lock()?;
         locked.ensure_room(jobs.len() as u64, 0)?;
-        blobs.iter().try_for_each(|blob| self.control.store_blob(blob, &locked))?;
         let (first, now) = (locked.head().next_job, sys::now());
-        let changes = (first..).zip(jobs).map(|(number, mut job)| {
+        let numbers = first..first + jobs.len() as u64;
+        let mut changes = Vec::with_capacity(jobs.len() + 1);
+        for blob in blobs {
+            let event = self.control.store_blob(blob, &locked)?;
+            changes.extend(event.map(|event| Change::new(JobId::whole(first), now, event)));
+        }
+        let submissions = (first..).zip(jobs).map(|(number, mut job)| {
             for condition in job.description.dependency.iter_mut().flat_map(|it| &mut it.conditions)
             {
                 if let Condition::After(_, parent @ Parent::Earlier(_)) = condition
@@ -109,9 +114,9 @@ impl Direct {
             }
             Change::new(JobId::whole(number), now, Event::Submitted(Box::new(job)))
         });
-        let mut changes: Vec<Change> = changes.collect();
+        changes.extend(submissions);
         locked.append(&mut changes)?;
-        Ok(first..first + changes.len() as u64)
+        Ok(numbers)
     }
 }
 
