@@ -38,7 +38,7 @@ complete -c submit -l parsable -d 'Print the bare id, which is the default; for 
 complete -c submit -s v -l verbose -d 'Say where the output will be'
 complete -c submit -l exclusive -d 'Take every core of the node'
 complete -c submit -s H -l hold -d 'Not until `gm-ctl release`'
-complete -c submit -l requeue -d 'Run it again if its node is lost; this also speeds up arrays of short tasks'
+complete -c submit -l requeue -d 'Run it again if its node is lost; this also spares short tasks a sync each'
 complete -c submit -l no-requeue -d 'Never run it again after its node is lost, whatever the queue and --retries say'
 complete -c submit -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c submit -s V -l version -d 'Print version'

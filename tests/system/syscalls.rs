@@ -10,7 +10,9 @@ const SEGMENT: &str = "/journal/0000";
 
 /// Only calls that succeed are logged, each as it returns, with the paths of its descriptors.
 fn strace(arguments: &str) -> String {
-    format!("strace -o trace -z -y -s 400 -e '{WRITES_AND_SYNCS}' {arguments}")
+    // With few variables, as the environment is logged too.
+    let bare = r#"env -i PATH="$PATH" GRIDMILL_DIR="$GRIDMILL_DIR" GRIDMILL_TEST_SITE="$GRIDMILL_TEST_SITE""#;
+    format!("{bare} strace -o trace -z -y -s 4000 -e '{WRITES_AND_SYNCS}' {arguments}")
 }
 
 /// The calls that were logged before some event.
@@ -78,10 +80,6 @@ fn trace_submit(site: &Site, arguments: &str, id: &str) -> Trace {
     Trace::before(site, &["write(1<"])
 }
 
-fn has_blob(site: &Site, names: &[&Path]) -> bool {
-    names.iter().any(|name| name.parent() == Some(&site.control.join("blobs")))
-}
-
 #[test]
 #[ignore = "needs strace"]
 fn the_first_id_is_printed_after_the_new_directory_and_the_job_are_synced() {
@@ -93,22 +91,45 @@ fn the_first_id_is_printed_after_the_new_directory_and_the_job_are_synced() {
     for name in ["state", "state/of/control/format", "state/of/control/journal/0000000000000001"] {
         assert!(names.contains(&&*site.path(name)), "{name} is not among {names:?}");
     }
-    assert!(has_blob(&site, &names), "{names:?}");
+    trace.assert_record_is_durable("stored");
 }
 
 #[test]
 #[ignore = "needs strace"]
-fn a_later_id_is_printed_after_one_sync_unless_its_environment_is_new() {
+fn a_later_id_is_printed_after_one_sync_even_if_its_environment_is_new() {
     let site = Site::new();
+    site.ok("gridmill start");
     site.ok(&strace("submit --wait true"));
+    for (id, is_new) in [("2", false), ("3", true)] {
+        let trace = trace_submit(
+            &site,
+            if is_new { "-E NOVELTY=1 submit true" } else { "submit true" },
+            id,
+        );
+        trace.assert_record_is_durable("submitted");
+        let count = |part| trace.0.iter().filter(|call| call.contains(part)).count();
+        assert_eq!([count("sync("), count("stored")], [1, is_new.into()], "{:#?}", trace.0);
+    }
+}
 
-    let trace = trace_submit(&site, "submit true", "2");
-    trace.assert_record_is_durable("submitted");
-    assert_eq!(trace.0.iter().filter(|call| call.contains("sync(")).count(), 1, "{:#?}", trace.0);
-
-    let trace = trace_submit(&site, "-E NOVELTY=1 submit true", "3");
-    trace.assert_record_is_durable("submitted");
-    assert!(has_blob(&site, &trace.durable_names()));
+#[test]
+#[ignore = "needs strace"]
+fn a_task_that_was_handed_over_ahead_is_synced_to_the_spool_before_it_is_executed() {
+    let site = Site::with_config("[node]\ncores = 1\n");
+    site.ok("gridmill stop && submit --array 1-40 /bin/true");
+    site.ok(&format!("{} & until gridmill status | grep -q pid; do sleep 0.05; done; gm-wait 1; gridmill stop; wait", strace("-f -v gridmill run 2>manager.log")));
+    let events = site.json("cat control/jobs/0/1/tasks/0");
+    let starts = events.iter().filter(|event| event["event"] == "assigned");
+    let task = starts.filter_map(|event| event["tasks"].as_str()).find(|task| {
+        !events.iter().any(|event| event["event"] == "returned" && event["tasks"] == *task)
+    });
+    let task = task.expect("no task was handed over ahead");
+    let trace = Trace::before(&site, &["execve(", &format!("\"GRIDMILL_TASK_ID={task}\"")]);
+    let successor = format!(r#"successor\":{{\"attempt\":{{\"id\":\"1.{task}\""#);
+    trace.assert_synced(
+        trace.find(0, &["write", "worker.spool", &successor]),
+        &site.control.join("run/worker.spool"),
+    );
 }
 
 #[test]
@@ -138,7 +159,7 @@ fn quiet_site() -> Site {
     site
 }
 
-/// Confined to the journal's segment, since a new environment is synced before it.
+/// Confined to the journal's segment.
 fn with_fault(fault: &str, command: &str) -> String {
     format!(r#"strace -o trace -P "$GRIDMILL_DIR"{SEGMENT}* -e inject={fault} {command}"#)
 }

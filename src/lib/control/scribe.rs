@@ -77,6 +77,8 @@ struct UsageRecord<'a> {
 
 pub struct Scribe {
     control: Control,
+    /// Kept open between passes, since closing it would wake the watcher of the journal.
+    mark: Option<Lock>,
     identities: HashMap<u64, (Identity, Option<Time>)>,
 }
 
@@ -92,12 +94,15 @@ struct Pass {
 
 impl Scribe {
     pub fn new(control: &Control) -> Scribe {
-        Scribe { control: control.clone(), identities: HashMap::new() }
+        Scribe { control: control.clone(), mark: None, identities: HashMap::new() }
     }
 
     /// Brings the jobs' files up to the head of the journal, and gives that position.
     pub fn catch_up(&mut self) -> Result<Position> {
-        self.catch_up_under(&Lock::wait(&self.control.applied_path())?)
+        let lock = Lock::wait_again(self.mark.take(), &self.control.applied_path())?;
+        let reached = self.catch_up_under(&lock);
+        self.mark.insert(lock).release();
+        reached
     }
 
     pub(super) fn catch_up_under(&mut self, lock: &Lock) -> Result<Position> {

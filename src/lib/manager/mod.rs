@@ -24,7 +24,7 @@ use crate::control::Control;
 use crate::sys::channel;
 use crate::sys::lock::Lock;
 use crate::sys::wait::{self, Signals};
-use crate::sys::{hardware, login, process};
+use crate::sys::{hardware, host, login, process};
 use crate::wire::manager::{Answer, Ask, Notice};
 use chores::Chores;
 use clients::Client;
@@ -77,6 +77,7 @@ fn survey(control: &Control) -> Result<(Config, Notice)> {
     let notice = Notice {
         pid: std::process::id(),
         version: env!("CARGO_PKG_VERSION").into(),
+        user: (nix::unistd::geteuid().as_raw(), host::user().into()),
         config: text,
         node: hardware::node(&config.node, true),
         logout_warning: login::logout_warning(),

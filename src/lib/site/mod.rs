@@ -25,7 +25,12 @@ pub trait Site {
 /// The site in a control directory, as the user who runs this process.
 pub fn open(path: &Path) -> Result<Box<dyn Site>> {
     let control = Control::open(path)?;
-    let direct = direct::Direct::new(control.clone(), Caller::this_process());
+    let known = control.notice().map(|notice| notice.user);
+    let caller = match known.filter(|(uid, _)| *uid == nix::unistd::geteuid().as_raw()) {
+        Some((_, name)) => Caller { identity: name.clone(), account: name },
+        None => Caller::this_process(),
+    };
+    let direct = direct::Direct::new(control.clone(), caller);
     Ok(if control.is_guest() {
         Box::new(guest::Guest { control, direct })
     } else {

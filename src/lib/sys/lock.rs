@@ -19,7 +19,13 @@ impl Lock {
     }
 
     pub fn wait(path: &Path) -> Result<Lock> {
-        let file = Lock::open(path)?;
+        Lock::wait_again(None, path)
+    }
+
+    /// Uses the file of a lock that was released, if that is still the one at `path`.
+    pub fn wait_again(released: Option<Lock>, path: &Path) -> Result<Lock> {
+        let open = released.filter(|lock| !lock.is_void()).map(Lock::into_file);
+        let file = open.map_or_else(|| Lock::open(path), Ok)?;
         file.lock_exclusive().cannot("lock", path)?;
         Ok(Lock(file))
     }

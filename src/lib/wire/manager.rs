@@ -74,6 +74,8 @@ impl Progress {
 pub struct Notice {
     pub pid: u32,
     pub version: String,
+    /// The id and name of its user, which spare a command the look-up.
+    pub user: (u32, String),
     /// The text of the configuration in force.
     pub config: String,
     pub node: NodeSpec,

@@ -110,7 +110,7 @@ pub struct Options {
     /// Wait this long before each retry: minutes, or 30s
     #[arg(long, value_name = "TIME", value_parser = parse_seconds, help_heading = WHEN)]
     retry_delay: Option<u64>,
-    /// Run it again if its node is lost; this also speeds up arrays of short tasks
+    /// Run it again if its node is lost; this also spares short tasks a sync each
     #[arg(long, overrides_with = "no_requeue", help_heading = WHEN)]
     requeue: bool,
     /// Never run it again after its node is lost, whatever the queue and --retries say
