@@ -79,3 +79,15 @@ fn short_requeueable_tasks_are_handed_over_ahead_but_yield_to_a_higher_priority(
     assert_eq!(site.ok("sort ran | uniq -d"), "");
     assert_eq!(site.json("gm-nodes --json")[0]["cores_used"], 0);
 }
+
+#[test]
+fn suspending_an_array_holds_its_waiting_tasks_until_it_continues() {
+    let site = Site::new();
+    site.submit_gated("task", "--array 1-5");
+    wait_until("two run", || site.job("1")["tasks"]["running"] == 2);
+    site.ok("gm-ctl suspend 1; submit --wait -c 2 true");
+    assert_eq!(site.job("1")["tasks"], json!({"suspended": 2, "held": 3}));
+    site.open_gate("task", 0);
+    site.ok("gm-ctl continue 1; gm-wait 1");
+    wait_until("no spare file is left", || !site.ok("ls -A control/work/0/1/0").contains(".tmp"));
+}

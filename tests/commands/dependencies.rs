@@ -74,6 +74,8 @@ fn retries_wait_for_their_delay_and_keep_the_earlier_output() {
     assert_eq!(job["attempt"], 2);
     assert!(seconds_between(&job["history"][2]["time"], &job["started"]) >= 1.0);
     assert_eq!(site.ok("cat control/work/0/1/stdout.1; show --stdout 1"), "try 1\ntry 2");
+    site.run("submit --attach --retries 2 --wrap 'echo $GRIDMILL_ATTEMPT; false'")
+        .stdout("1\n2\n3\n");
     site.run("submit -W --retries 2 --wrap 'echo >>tries; exit 4'").code(4);
     assert_eq!(site.read("tries"), "\n\n\n");
 }

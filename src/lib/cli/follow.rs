@@ -16,11 +16,13 @@ pub struct Tail {
     to_stderr: bool,
     file: Option<(u64, u64)>,
     offset: u64,
+    /// The attempt that is being copied; none is whichever is the latest.
+    attempt: Option<u32>,
 }
 
 impl Tail {
     pub fn to_stdout(stream: Stream) -> Tail {
-        Tail { stream, to_stderr: false, file: None, offset: 0 }
+        Tail { stream, to_stderr: false, file: None, offset: 0, attempt: None }
     }
 
     /// Each of the job's streams to the same one of ours.
@@ -29,6 +31,11 @@ impl Tail {
             Tail::to_stdout(Stream::Stdout),
             Tail { to_stderr: true, ..Tail::to_stdout(Stream::Stderr) },
         ]
+    }
+
+    /// Readies it for another task. The place in the file stays, since tasks may share one.
+    pub fn begin_at(&mut self, attempt: Option<u32>) {
+        self.attempt = attempt;
     }
 
     /// Copies what there is, unless it is in the file `taken`. True if no more will come.
@@ -40,8 +47,13 @@ impl Tail {
         console: &mut Console,
     ) -> Result<bool> {
         loop {
-            let chunk = site.read(id, self.stream, self.offset)?;
+            let chunk = site.read(id, self.stream, self.attempt, self.offset)?;
+            let attempt = *self.attempt.get_or_insert(chunk.attempt.max(1));
             if chunk.file.is_none() || chunk.file == taken {
+                if attempt < chunk.attempt {
+                    self.attempt = Some(attempt + 1);
+                    continue;
+                }
                 return Ok(chunk.ended);
             }
             // A new attempt or task has another file, or has emptied this one.
@@ -58,7 +70,10 @@ impl Tail {
             }
             self.offset += chunk.bytes.0.len() as u64;
             if self.offset >= chunk.size || chunk.bytes.0.is_empty() {
-                return Ok(chunk.ended);
+                if attempt >= chunk.attempt {
+                    return Ok(chunk.ended);
+                }
+                self.attempt = Some(attempt + 1);
             }
         }
     }

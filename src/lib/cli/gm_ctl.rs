@@ -35,9 +35,10 @@ enum Verb {
     Hold(Targets),
     /// Let held jobs start
     Release(Targets),
-    /// Stop running jobs where they are; they lend their cores and keep their memory and GPUs
+    /// Stop running jobs where they are; they lend their cores and keep their memory and GPUs.
+    /// The waiting tasks of an array that has begun are held
     Suspend(Targets),
-    /// Let suspended jobs go on, as soon as their cores are free
+    /// Let suspended jobs go on, as soon as their cores are free, and release such an array
     Continue(Targets),
     /// Run ended jobs again; of an array with tasks that did not finish, only those
     Rerun(Targets),

@@ -91,6 +91,7 @@ fn show(
             _ => Tail::both(),
         };
         for id in follow::tasks_of(site, selector, console)? {
+            tails.iter_mut().for_each(|tail| tail.begin_at(None));
             if arguments.follow {
                 follow::follow(site, id, &mut tails, console, |_| Ok(()))?;
             } else {

@@ -233,7 +233,10 @@ impl Task {
                 if outcome.cause != Some(Cause::Cancelled) {
                     details.message.clone_from(&outcome.message);
                 }
+                // One that was only handed over ahead is not held against the job.
+                let uncounted = (*requeued && self.is_assigned()).then_some(self.requeues);
                 self.settle(*retry_at, *requeued);
+                self.requeues = uncounted.unwrap_or(self.requeues);
             }
             Event::Restored { task } => *self = (**task).clone(),
             Event::Submitted(_)

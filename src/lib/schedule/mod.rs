@@ -99,8 +99,10 @@ impl Scheduler {
         self.nodes[node].open = open;
     }
 
-    pub fn is_open(&self, node: NodeIndex) -> bool {
-        self.nodes[node].open
+    /// Whether a job may take the place of one that ends there. Not on a node that is booked
+    /// beyond its size, which must come down to it first.
+    pub fn allows_succession(&self, node: NodeIndex) -> bool {
+        self.nodes[node].open && !self.nodes[node].is_overbooked()
     }
 
     pub fn enqueue(&mut self, job: u64, priority: i32, class: &Class) {

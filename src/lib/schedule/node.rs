@@ -86,6 +86,10 @@ impl Node {
         Node { free: spec.room(), spec, open: false, bookings: BTreeMap::new() }
     }
 
+    pub fn is_overbooked(&self) -> bool {
+        self.free.cores < 0 || self.free.memory_mb < 0
+    }
+
     pub fn has_a_free_core(&self) -> bool {
         self.open && self.free.cores > 0
     }

@@ -187,6 +187,8 @@ pub struct Chunk {
     /// Tells one file from another; None while there is no file.
     pub file: Option<(u64, u64)>,
     pub size: u64,
+    /// The latest attempt that has begun.
+    pub attempt: u32,
     /// The job had ended before this was read, so nothing more will come.
     pub ended: bool,
 }

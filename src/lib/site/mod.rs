@@ -86,7 +86,8 @@ operations! {
     Inspect inspect(id: JobId) -> Box<Detail>;
     /// Records a request for each selected job, and does not wait for its effect.
     Act act(action: Action, selection: Selection) -> Acted;
-    Read read(id: JobId, stream: Stream, offset: u64) -> Chunk;
+    /// Of an attempt, or with none of the latest.
+    Read read(id: JobId, stream: Stream, attempt: Option<u32>, offset: u64) -> Chunk;
     /// Adds to the jobs that `progress` reports on.
     Watch watch(ids: Vec<JobId>) -> ();
     /// Waits a while for news of watched jobs. One that has ended or vanished is told of once.

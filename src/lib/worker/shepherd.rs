@@ -10,6 +10,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::sys::prctl;
@@ -28,6 +29,9 @@ use crate::sys::spawn::{self, Spawner};
 use crate::sys::wait::{self, Signals};
 use crate::sys::{self, process};
 use crate::wire::worker::{Control, FromWorker, Program, Report, Start, ToWorker};
+
+/// How long spare output files stay in a work directory with no task to use them.
+const SPARE_LIFETIME: Duration = Duration::from_millis(100);
 
 struct Shepherd {
     worker: Channel,
@@ -67,6 +71,13 @@ pub fn run(cgroup: Option<PathBuf>) -> Result<()> {
         match shepherd.worker.take() {
             Some(ToWorker::Start(start)) => shepherd.tend(*start)?,
             Some(_) => {}
+            None if shepherd.streams.has_spares() => {
+                let until = Instant::now() + SPARE_LIFETIME;
+                shepherd.listen(Some(until))?;
+                if Instant::now() >= until {
+                    shepherd.streams = Streams::default();
+                }
+            }
             None => shepherd.listen(None)?,
         }
     }
@@ -74,7 +85,7 @@ pub fn run(cgroup: Option<PathBuf>) -> Result<()> {
 }
 
 impl Shepherd {
-    fn listen(&mut self, deadline: Option<std::time::Instant>) -> Result<()> {
+    fn listen(&mut self, deadline: Option<Instant>) -> Result<()> {
         let link = (!self.worker.is_closed()).then(|| self.worker.interest());
         let ready = wait::ready([self.signals.interest()].into_iter().chain(link), deadline)?;
         if ready[0] {

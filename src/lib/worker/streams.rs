@@ -49,6 +49,10 @@ impl Streams {
         Ok([stdin, stdout, stderr])
     }
 
+    pub fn has_spares(&self) -> bool {
+        self.outlets.iter().any(|outlet| outlet.spare.is_some())
+    }
+
     /// Gives spare files their names. Those of an attempt that has `ended` need none if empty.
     pub fn publish(&mut self, ended: bool) -> Result<()> {
         self.outlets.each_mut().map(|outlet| outlet.publish(ended)).into_iter().collect()

@@ -195,6 +195,7 @@ fn attach(
     let mut tails = Tail::both();
     for id in ids {
         for task in follow::tasks_of(site, (*id).into(), console)? {
+            tails.iter_mut().for_each(|tail| tail.begin_at(Some(1)));
             let followed = follow::follow(site, task, &mut tails, console, |site| {
                 for _ in signals.received() {
                     interrupts += 1;

@@ -43,7 +43,10 @@ impl Engine {
             }
             for (node, (begun, followers)) in nodes {
                 let keeps_starts = self.workers.get(&node).is_some_and(|(_, keeps)| *keeps);
-                if !wanted || !self.scheduler.is_open(node) || !(repeatable || keeps_starts) {
+                if !wanted
+                    || !self.scheduler.allows_succession(node)
+                    || !(repeatable || keeps_starts)
+                {
                     followers.into_iter().for_each(|attempt| self.tell(attempt, Control::Recall));
                     continue;
                 }

@@ -163,7 +163,22 @@ impl Plan<'_> {
             }
             let targets = self.targets(job, span);
             let counts = job.counts(span);
-            if targets.is_empty()
+            // Or the rest of an array would start on the cores that its suspended tasks lend.
+            let companion = match self.action {
+                Action::Suspend => Some(Event::Hold),
+                Action::Continue => Some(Event::Release),
+                _ => None,
+            };
+            let is_whole_array =
+                job.array().is_some() && span.is_none() && self.walk.selection.states.is_empty();
+            let companion = companion.filter(|event| {
+                is_whole_array
+                    && job.first_started.is_some()
+                    && job.runs(None).any(|(_, _, task)| task.accepts(event))
+            });
+            if let Some(event) = companion {
+                changes.push(Change::new(JobId::whole(job.number), sys::now(), event));
+            } else if targets.is_empty()
                 && *named
                 && counts.present().any(|(state, _)| self.walk.wants(state))
             {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use super::Direct;
 use super::list::Rows;
 use crate::control::{Scope, Stored, TASKS_PER_FILE};
-use crate::describe::streams::Streams;
+use crate::describe::streams::{Earlier, Streams};
 use crate::job::{Bytes, Change, Event, JobId, Span, State};
 use crate::site::{Chunk, Detail, Step, Stream};
 use crate::sys::files::{self, PathContext};
@@ -81,6 +81,7 @@ impl Direct {
         &mut self,
         id: JobId,
         stream: Stream,
+        attempt: Option<u32>,
         offset: u64,
     ) -> Result<Chunk> {
         let index = id.task.unwrap_or(0);
@@ -99,13 +100,21 @@ impl Direct {
         let task = stored.job.task(id.task);
         let streams = self.streams(&stored, id);
         // Until it starts, a file of that name is some other job's.
-        let begun = task.is_some_and(|task| task.attempt > u32::from(task.is_assigned()));
+        let latest = task.map_or(0, |task| task.attempt - u32::from(task.is_assigned()));
+        let sink =
+            streams.stderr.as_ref().filter(|_| stream == Stream::Stderr).unwrap_or(&streams.stdout);
+        let path = sink.path.as_path();
+        let aside = attempt
+            .filter(|_| sink.earlier == Earlier::SetAside)
+            .map(|attempt| path.with_added_extension(attempt.to_string()));
         let mut chunk = match stream {
             Stream::Errors => read_chunk(&self.control.errors_path(id.job), offset)?,
-            _ if !begun => Chunk::default(),
-            Stream::Stdout => read_chunk(streams.stdout.path.as_path(), offset)?,
-            Stream::Stderr => read_chunk(streams.stderr_path().as_path(), offset)?,
+            _ if latest == 0 => Chunk::default(),
+            _ => {
+                read_chunk(aside.as_deref().filter(|aside| aside.exists()).unwrap_or(path), offset)?
+            }
         };
+        chunk.attempt = latest;
         chunk.ended = task.is_none_or(|task| task.state.has_ended());
         self.reading = Some((stored, span));
         Ok(chunk)
@@ -127,7 +136,7 @@ fn read_chunk(path: &Path, offset: u64) -> Result<Chunk> {
         bytes: Bytes(bytes),
         file: Some((metadata.dev(), metadata.ino())),
         size: metadata.len(),
-        ended: false,
+        ..Chunk::default()
     })
 }
 
