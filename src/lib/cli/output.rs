@@ -42,8 +42,11 @@ impl Console {
 }
 
 pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, value)?;
-    out.write_all(b"\n")
+    // Whole, because a hundred tiny writes for each row would cost more than making it.
+    let mut line = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut line, value)?;
+    line.push(b'\n');
+    out.write_all(&line)
 }
 
 impl Write for Console {

@@ -59,7 +59,8 @@ impl Control {
         self.root.join("run/index.lock")
     }
 
-    pub(super) fn indexed(&self) -> Result<Position> {
+    /// How far the index has come.
+    pub fn indexed(&self) -> Result<Position> {
         self.progress(&self.index_mark_path())
     }
 

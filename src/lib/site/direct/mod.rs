@@ -19,11 +19,12 @@ use crate::config::Config;
 use crate::control::{Control, Journal, Scribe, Stored};
 use crate::job::{JobId, Span};
 use crate::schedule::{NodeSpec, Situation};
-use crate::sys::hardware;
+use crate::sys::{hardware, wait};
 use crate::wire::manager::{Answer, Ask, Notice};
 
 /// How long a listing waits for the manager's word on why jobs wait.
 const SITUATION_PATIENCE: Duration = Duration::from_secs(2);
+const INDEX_PATIENCE: Duration = Duration::from_secs(10);
 const SWITCH_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Direct {
@@ -35,6 +36,8 @@ pub struct Direct {
     reading: Option<(Stored, Span)>,
     /// Something was appended with no manager there to copy it to the jobs' files.
     owes_upkeep: bool,
+    /// The end of the job numbers of a large submission.
+    large_submission: Option<u64>,
 }
 
 /// The configuration that decides what is accepted: the running manager's, or else the file's.
@@ -55,7 +58,15 @@ impl Settings {
 impl Direct {
     pub fn new(control: Control, caller: Caller) -> Direct {
         let watch = watch::Watch::default();
-        Direct { control, caller, listing: None, watch, reading: None, owes_upkeep: false }
+        Direct {
+            control,
+            caller,
+            listing: None,
+            watch,
+            reading: None,
+            owes_upkeep: false,
+            large_submission: None,
+        }
     }
 
     fn settings(&self) -> Result<Settings> {
@@ -164,6 +175,10 @@ impl Drop for Direct {
         if self.owes_upkeep {
             // Nothing is lost by a failure: the journal has it all, and the next writer goes on.
             let _ = Scribe::new(&self.control).catch_up().and_then(|_| self.control.keep_up());
+        } else if let Some(end) = self.large_submission {
+            // Its submitter waits for the index, so that the listings which follow need not.
+            let is_indexed = || self.control.indexed().map(|at| (at.next_job >= end).then_some(()));
+            let _ = wait::until(INDEX_PATIENCE, is_indexed);
         }
     }
 }

@@ -18,6 +18,9 @@ use crate::sys::{self, login};
 const BASIC_VARIABLES: [&str; 4] = ["HOME", "USER", "LOGNAME", "SHELL"];
 const BASIC_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
+/// Reading this many jobs from the journal would slow a listing noticeably.
+const LARGE_SUBMISSION: u64 = 5000;
+
 type EnvironmentKey = (bool, BTreeMap<String, Option<Bytes>>, Option<Bytes>);
 
 impl Direct {
@@ -32,6 +35,7 @@ impl Direct {
         self.control.create()?;
         let jobs = self.commit(jobs, blobs).context("nothing was submitted")?;
 
+        self.large_submission = (jobs.end - jobs.start >= LARGE_SUBMISSION).then_some(jobs.end);
         let mut warnings = Vec::from_iter(settings.warning);
         match self.wake() {
             Ok(Presence::JustStarted) if !self.control.has_unit() => {
