@@ -241,6 +241,9 @@ fn main() -> ExitCode {
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     // In the build directory, since /tmp may be memory, where a sync costs nothing.
     let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    // ext4 without a journal searches past every inode deleted in the last minutes, such as those
+    // of an earlier run. This has it put each pair elsewhere; other file systems refuse it.
+    let _ = Command::new("chattr").arg("+T").arg(scratch.path()).stderr(Stdio::null()).status();
     let mut report = Report::default();
     println!("| Work | gridmill | Beside | Ratio | Target |\n|---|---|---|---|---|");
     let parts = [
