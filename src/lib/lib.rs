@@ -12,6 +12,7 @@ mod site;
 mod worker;
 
 mod control;
+mod pool;
 
 mod sys;
 
@@ -19,12 +20,13 @@ mod schedule;
 mod wire;
 
 mod describe;
+mod ledger;
 
 mod config;
 
 mod job;
 
 pub use cli::{
-    cancel_main, gm_ctl_main, gm_jobs_main, gm_nodes_main, gm_wait_main, gm_worker_main,
+    cancel_main, gm_ctl_main, gm_jobs_main, gm_nodes_main, gm_wait_main, gm_worker_main, gres_main,
     gridmill_main, queue_main, show_main, submit_main,
 };

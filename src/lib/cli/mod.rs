@@ -9,6 +9,7 @@ mod gm_jobs;
 mod gm_nodes;
 mod gm_wait;
 mod gm_worker;
+mod gres;
 mod gridmill;
 #[cfg(test)]
 mod manual;
@@ -52,6 +53,7 @@ commands! {
     queue_main = queue "queue",
     show_main = show "show",
     cancel_main = cancel "cancel",
+    gres_main = gres "gres",
     gm_wait_main = gm_wait "gm-wait",
     gm_ctl_main = gm_ctl "gm-ctl",
     gm_nodes_main = gm_nodes "gm-nodes",

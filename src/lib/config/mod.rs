@@ -1,18 +1,25 @@
 //! `gridmill.toml`: its keys, their defaults, and errors that point at the line.
 
+mod limit;
+mod policies;
 mod queue;
+mod resource;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+pub use limit::{Consumers, Limit};
+pub use policies::Policies;
 pub use queue::Queue;
-pub use values::{Cgroup, GpuList, LogLevel, Megabytes, Seconds};
+pub use resource::{Policy, Reports, Resource, Source};
+pub use values::{Cgroup, GpuList, LogLevel, Megabytes, Period, Seconds};
 
-use crate::job::{printable, reword_unknown_key, suggestion};
+use crate::job::{Name, check_resource_name, printable, reword_unknown_key, suggestion};
 
 /// The queue that exists without being configured.
 const LOCAL_QUEUE: &str = "local";
@@ -24,8 +31,15 @@ pub struct Config {
     pub default_queue: String,
     pub log_level: LogLevel,
     pub idle_timeout: Seconds,
+    /// Where shared resources are booked, if not in the control directory.
+    pub pool: Option<PathBuf>,
+    /// Where ELIM scripts are found by their names, if not in the pool's directory.
+    pub elim_dir: Option<PathBuf>,
+    /// An `lsb.globalpolicies`, besides the one in the pool's directory.
+    pub policy_file: Option<PathBuf>,
     pub node: Node,
     pub queue: BTreeMap<String, Queue>,
+    pub resource: BTreeMap<Name, Resource>,
 }
 
 /// This host. What is left out is detected.
@@ -47,7 +61,11 @@ impl Default for Config {
             default_queue: LOCAL_QUEUE.into(),
             log_level: LogLevel(log::LevelFilter::Info),
             idle_timeout: Seconds(600),
+            pool: None,
+            elim_dir: None,
+            policy_file: None,
             node: Node::default(),
+            resource: BTreeMap::new(),
             queue: BTreeMap::from([(LOCAL_QUEUE.into(), Queue::default())]),
         }
     }
@@ -93,6 +111,13 @@ impl Config {
         self.queue(&self.default_queue).context("default_queue")?;
         for (name, queue) in &self.queue {
             queue.validate().with_context(|| format!("[queue.{name}]"))?;
+        }
+        for (name, resource) in &self.resource {
+            let checked = check_resource_name(name).and_then(|()| resource.validate());
+            checked.with_context(|| format!("[resource.{name:.80}]"))?;
+        }
+        if let Some(pool) = self.pool.as_ref().map(|path| path.to_string_lossy()) {
+            ensure!(!pool.is_empty() && !pool.contains("://"), "pool must name a directory");
         }
         ensure!(self.node.memory != Some(Megabytes(0)), "[node] memory must be more than 0");
         let mut seen = BTreeSet::new();

@@ -41,6 +41,29 @@ impl From<Seconds> for String {
     }
 }
 
+/// Seconds that must be written with a unit: a bare number is seconds to LSF's administrators,
+/// and minutes everywhere else in gridmill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "String")]
+pub struct Period(pub u64);
+
+impl TryFrom<Value> for Period {
+    type Error = Error;
+
+    fn try_from(value: Value) -> Result<Period> {
+        let text = scalar(value)?;
+        let is_bare = text.parse::<f64>().is_ok_and(|number| number > 0.0);
+        ensure!(!is_bare, "{text} needs a unit: write \"{text}s\" or \"{text}m\"");
+        units::parse_seconds(&text).map(Period)
+    }
+}
+
+impl From<Period> for String {
+    fn from(period: Period) -> String {
+        units::show_seconds(period.0)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "String")]
 pub struct Megabytes(pub u64);

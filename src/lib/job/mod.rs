@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or reads a clock.
 
+mod amount;
 mod array;
 mod dependency;
 mod description;
@@ -9,12 +10,14 @@ mod event;
 mod id;
 mod indexes;
 mod lifecycle;
+mod needs;
 mod shape;
 mod task;
 mod text;
 mod time;
 pub mod units;
 
+pub use amount::Amount;
 pub use array::Counts;
 pub use dependency::{Condition, Dependency, Gate, Parent, Relation, Verdict};
 pub use description::{Accepted, Description, Digest, OpenMode};
@@ -22,6 +25,7 @@ pub use event::{Cause, Change, Event, Outcome, Placement, Usage};
 pub use id::{AttemptId, JobId, Selector, Span};
 pub use indexes::{ArraySpec, MAX_TASKS};
 pub use lifecycle::{Class, Job};
+pub use needs::{Denial, Name, Need, Needs, Per, Terms, check_resource_name};
 pub use shape::{Gpus, Shape};
 pub use task::{State, Task};
 pub use text::{Bytes, counted, printable, reword_unknown_key, suggestion};

@@ -1,0 +1,5 @@
+//! The `gres` command.
+
+fn main() -> std::process::ExitCode {
+    gridmill::gres_main()
+}

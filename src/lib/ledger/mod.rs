@@ -1,0 +1,5 @@
+//! The ledger.
+
+mod news;
+
+pub use news::{Checkout, Feature, News};
