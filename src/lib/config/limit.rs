@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::job::{Amount, Name};
 
 /// Whom a limit covers. The default is everyone, under one cap.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Consumers {
     /// Each has a cap of its own.
@@ -42,7 +42,7 @@ impl Consumers {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Limit {
     pub name: String,

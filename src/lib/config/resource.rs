@@ -72,7 +72,7 @@ words! {
 }
 
 /// Every key is optional, so that a stanza can be laid over what a policy file says.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Resource {
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,0 +1,349 @@
+//! Handing out what is free among all who wait, on paper.
+//!
+//! Waiters are heard in turn. One that fits is offered its units, and one that does not has what is
+//! free kept for it. The result binds nobody: a member's claims are granted as far as its own
+//! offers go, and the rest is worked out again the next time.
+
+mod line;
+mod supply;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Ledger;
+use super::limits::{Draw, Usage};
+use super::member::Role;
+use super::shares::{Party, parties, siblings};
+use crate::job::{Amount, Name, Need, Time};
+use line::{Entry, Line};
+use supply::Supply;
+
+#[derive(Clone, Debug)]
+pub(super) enum Hindrance {
+    Undeclared { name: Name },
+    Unknown { name: Name, amount: Amount },
+    Unattainable { name: Name, amount: Amount },
+    /// With the job and cluster of the first waiter for which free units are set aside.
+    Short { name: Name, amount: Amount, ahead: Option<(Name, Name)> },
+    BeyondPart { name: Name, amount: Amount, part: Amount },
+    Limit { name: String, unit: String, cap: Amount, booked: Amount },
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Verdict {
+    /// The alternative for each job that could be granted.
+    pub offers: Vec<u8>,
+    /// What stands in the way of the next, for each alternative.
+    pub hindrances: Vec<Hindrance>,
+    pub has_turn: bool,
+    pub keeps: Vec<Name>,
+}
+
+#[derive(Default)]
+pub(super) struct Ruling {
+    /// By member, for each of its waiters.
+    pub verdicts: BTreeMap<Name, Vec<Verdict>>,
+    /// Other members that hold up the one who asks, and so must be alive to be worth waiting for.
+    pub waiters_in_the_way: BTreeSet<Name>,
+    pub holders_in_the_way: BTreeSet<Name>,
+}
+
+/// How an alternative stands, from best to worst.
+#[derive(Clone, Copy)]
+enum Prospect<'a> {
+    Fits,
+    /// Waiting for running jobs to end will do.
+    Short(&'a Need),
+    Limited(Draw<'a>),
+    BeyondPart(&'a Need, Amount),
+    Hopeless(&'a Need),
+}
+
+/// Lower goes first: whether it is beyond its share and its lead, at each of the two levels.
+type Standing = [(bool, f64); 2];
+
+struct Arbiter<'a> {
+    ledger: &'a Ledger,
+    asker: Option<&'a Name>,
+    now: Time,
+    line: Line<'a>,
+    supplies: BTreeMap<&'a Name, Supply<'a>>,
+    usage: Usage<'a>,
+    holdings: BTreeMap<Party<'a>, Amount>,
+    /// By entry of the line.
+    verdicts: Vec<Verdict>,
+    /// The entries that have room under some limit set aside for them.
+    limited: Vec<usize>,
+    ruling: Ruling,
+}
+
+/// `asker` is the member whose claims are at stake, if any is.
+pub(super) fn rule(ledger: &Ledger, asker: Option<&Name>, now: Time) -> Ruling {
+    let state = &ledger.state;
+    if state.members.values().all(|member| member.waiters.is_empty()) {
+        return Ruling::default();
+    }
+    let line = Line::new(state, now);
+    let stocks = state.stocks(now).into_iter();
+    let verdicts = line.entries.iter().map(|Entry { waiter, .. }| Verdict {
+        has_turn: waiter.turn.is_some(),
+        keeps: waiter.keeps.clone(),
+        ..Verdict::default()
+    });
+    let mut arbiter = Arbiter {
+        ledger,
+        asker,
+        now,
+        supplies: stocks.map(|(name, it)| (name, Supply::new(name, it, state, now))).collect(),
+        usage: Usage::of(state),
+        holdings: state.holdings(),
+        verdicts: verdicts.collect(),
+        line,
+        limited: Vec::new(),
+        ruling: Ruling::default(),
+    };
+    while let Some(index) = arbiter.next_to_be_heard() {
+        arbiter.hear(index);
+    }
+    arbiter.conclude()
+}
+
+impl<'a> Arbiter<'a> {
+    /// What an entry needs beyond what it has.
+    fn lacking(&self, entry: &Entry<'a>, need: &Need) -> Amount {
+        let had = entry.booking.zip(self.supplies.get(&need.name));
+        need.amount - had.map_or(Amount::ZERO, |(it, supply)| it.charge(need, supply.stock.resource, self.now))
+    }
+
+    fn prospect(&self, entry: &Entry<'a>, choice: &'a [Need]) -> Prospect<'a> {
+        let mut prospect = Prospect::Fits;
+        for need in choice {
+            let amount = self.lacking(entry, need);
+            let supply = self.supplies.get(&need.name);
+            match supply.filter(|it| amount <= it.stock.attainable().max(it.free)) {
+                None => return Prospect::Hopeless(need),
+                Some(_) if amount.is_zero() => {}
+                Some(supply) => {
+                    if let Some(part) = supply.part_exceeded(&entry.member.who.cluster, amount) {
+                        prospect = Prospect::BeyondPart(need, part);
+                    } else if amount > supply.free && matches!(prospect, Prospect::Fits) {
+                        prospect = Prospect::Short(need);
+                    }
+                }
+            }
+        }
+        let draws = self.usage.draws(&entry.waiter.ask, choice, entry.booking);
+        draws.into_iter().find(|draw| !self.usage.allows(draw)).map_or(prospect, Prospect::Limited)
+    }
+
+    /// The first alternative that fits, or else the first that is worth waiting for.
+    fn best_choice(&self, entry: &Entry<'a>) -> Option<(u8, &'a [Need], Prospect<'a>)> {
+        let choices = entry.choices().map(|(place, it)| (place, it, self.prospect(entry, it)));
+        choices.min_by_key(|(.., prospect)| match prospect {
+            Prospect::Fits => 0,
+            Prospect::Short(_) => 1,
+            Prospect::Limited(_) => 2,
+            Prospect::BeyondPart(..) | Prospect::Hopeless(_) => 3,
+        })
+    }
+
+    fn parties(&self, entry: &Entry<'a>, need: &'a Need) -> impl Iterator<Item = (Party<'a>, f64)> + use<'a> {
+        let (cluster, ask) = (&entry.member.who.cluster, &*entry.waiter.ask);
+        let resource = self.ledger.state.resources.get(&need.name);
+        resource.into_iter().flat_map(move |it| parties(&need.name, &it.settings, cluster, ask))
+    }
+
+    fn next_to_be_heard(&self) -> Option<usize> {
+        let (fronts, entries) = (&self.line.fronts, &self.line.entries);
+        let has_turn = |index: &usize| entries[*index].waiter.turn.is_some() && self.verdicts[*index].offers.is_empty();
+        if let Some(index) = fronts.iter().copied().find(|index| fronts.len() == 1 || has_turn(index)) {
+            return Some(index);
+        }
+        let held = |party| self.holdings.get(&party).map_or(0.0, |amount| amount.units());
+        // For each group of siblings, the least that any would hold for its weight if it were served.
+        let mut least: BTreeMap<_, f64> = BTreeMap::new();
+        let mut choices = Vec::with_capacity(fronts.len());
+        for &index in fronts {
+            let entry = &entries[index];
+            let (_, choice, prospect) = self.best_choice(entry)?;
+            if matches!(prospect, Prospect::Hopeless(_) | Prospect::BeyondPart(..)) {
+                return Some(index);
+            }
+            for need in choice.iter().filter(|_| !matches!(prospect, Prospect::Limited(_))) {
+                for (party, weight) in self.parties(entry, need) {
+                    let served = least.entry(siblings(party)).or_insert(f64::MAX);
+                    *served = served.min((held(party) + need.amount.units()) / weight);
+                }
+            }
+            choices.push((index, choice));
+        }
+        let standing = |(index, choice): (usize, &'a [Need])| {
+            // It stands as it does on the resource where it stands worst.
+            let mut worst = Standing::default();
+            for need in choice {
+                let mut own = Standing::default();
+                for (level, (party, weight)) in own.iter_mut().zip(self.parties(&entries[index], need)) {
+                    let is_beyond = least.get(&siblings(party)).is_some_and(|it| held(party) / weight >= *it);
+                    *level = (is_beyond, self.ledger.leads.of(party));
+                }
+                worst = if own > worst { own } else { worst };
+            }
+            (worst, index)
+        };
+        let first = choices.into_iter().map(standing).reduce(|best, it| if it < best { it } else { best });
+        first.map(|(_, index)| index)
+    }
+
+    fn hear(&mut self, index: usize) {
+        let entry = &self.line.entries[index];
+        let ready = entry.waiter.ready as usize;
+        match self.best_choice(entry) {
+            Some((place, choice, Prospect::Fits)) if self.offer(index, choice) => {
+                self.verdicts[index].offers.push(place);
+                if self.verdicts[index].offers.len() < ready {
+                    return;
+                }
+            }
+            Some((.., Prospect::Fits)) | None => {}
+            Some((_, choice, prospect)) => self.withhold(index, choice, prospect),
+        }
+        self.line.dismiss(index);
+    }
+
+    /// False if there is nothing to set aside: it is another member's, and must compete for it all.
+    fn offer(&mut self, index: usize, choice: &'a [Need]) -> bool {
+        let entry = &self.line.entries[index];
+        let is_own = self.asker == Some(&entry.member.who.id);
+        let has_a_line = |need: &Need| self.supplies.get(&need.name).is_some_and(Supply::has_a_line);
+        let draws = self.usage.draws(&entry.waiter.ask, choice, entry.booking);
+        let lines = Vec::from_iter(choice.iter().map(has_a_line));
+        if !is_own && !lines.contains(&true) && (!choice.is_empty() || draws.is_empty()) {
+            return false;
+        }
+        draws.iter().for_each(|draw| self.usage.set_aside(draw));
+        self.limited.extend((!draws.is_empty()).then_some(index));
+        for (need, has_a_line) in choice.iter().zip(lines) {
+            let amount = self.lacking(entry, need);
+            for (party, _) in self.parties(entry, need) {
+                *self.holdings.entry(party).or_default() += amount;
+            }
+            if let Some(supply) = self.supplies.get_mut(&need.name).filter(|_| is_own || has_a_line) {
+                supply.take(index, &entry.member.who.cluster, amount);
+            }
+        }
+        true
+    }
+
+    fn withhold(&mut self, index: usize, choice: &'a [Need], prospect: Prospect<'a>) {
+        let entry = &self.line.entries[index];
+        self.verdicts[index].hindrances = self.hindrances(entry);
+        if self.asker == Some(&entry.member.who.id) {
+            self.note_who_is_in_the_way(choice, prospect);
+        }
+        match prospect {
+            Prospect::Short(_) => return self.keep_for(index, choice),
+            // So that a user's small jobs do not use the room that a large one waits for.
+            Prospect::Limited(draw) if draw.amount <= draw.cap => {
+                self.usage.set_aside(&draw);
+                self.limited.push(index);
+            }
+            _ => {}
+        }
+        if self.verdicts[index].offers.is_empty() {
+            (self.verdicts[index].has_turn, self.verdicts[index].keeps) = (false, Vec::new());
+        }
+    }
+
+    /// A request for several resources gathers them one after another, beginning with one that it
+    /// found short. So it is served in the end, and a wait for one does not idle all the others.
+    fn keep_for(&mut self, index: usize, choice: &'a [Need]) {
+        let entry = &self.line.entries[index];
+        let needs = choice.iter().map(|need| (&need.name, self.lacking(entry, need)));
+        let needs = Vec::from_iter(needs.filter(|(name, _)| self.supplies.contains_key(name)));
+        let short = Vec::from_iter(needs.iter().filter(|(name, amount)| *amount > self.supplies[name].free));
+        if short.iter().all(|(name, amount)| *amount <= self.supplies[name].free + self.supplies[name].kept) {
+            let keepers = short.iter().flat_map(|(name, _)| &self.supplies[name].keepers);
+            keepers.for_each(|keeper| self.verdicts[*keeper].has_turn = true);
+        }
+        let keeps = &mut self.verdicts[index].keeps;
+        if needs.len() > 1 && short.iter().all(|(name, _)| !keeps.contains(name)) {
+            let next = short.iter().find(|(name, _)| self.supplies[name].has_a_line());
+            keeps.extend(next.map(|(name, _)| (*name).clone()));
+        }
+        for (name, amount) in needs.iter().filter(|(name, _)| needs.len() == 1 || keeps.contains(name)) {
+            if let Some(supply) = self.supplies.get_mut(name).filter(|it| it.has_a_line()) {
+                supply.keep(index, &entry.member.who.cluster, *amount);
+            }
+        }
+    }
+
+    fn note_who_is_in_the_way(&mut self, choice: &[Need], prospect: Prospect) {
+        let supplies = choice.iter().filter_map(|need| Some((&need.name, self.supplies.get(&need.name)?)));
+        let limited = self.limited.iter().filter(|_| matches!(prospect, Prospect::Limited(_)));
+        let ahead = supplies.clone().flat_map(|(_, supply)| &supply.takers).chain(limited);
+        let others = |id: &&Name| Some(*id) != self.asker;
+        let ahead = ahead.map(|index| &self.line.entries[*index].member.who.id);
+        self.ruling.waiters_in_the_way.extend(ahead.filter(others).cloned());
+        // Units are idle on the strength of these coming free, or of their holders wanting more.
+        let is_idling = |supply: &Supply| !supply.kept.is_zero() || matches!(prospect, Prospect::BeyondPart(..));
+        for (name, _) in supplies.filter(|(_, supply)| is_idling(supply)) {
+            let holders = self.ledger.state.members.values().filter(|member| {
+                let mut needs = member.bookings.iter().flat_map(|booking| booking.needs());
+                member.who.role == Role::Manager && needs.any(|need| need.name == *name)
+            });
+            self.ruling.holders_in_the_way.extend(holders.map(|it| &it.who.id).filter(others).cloned());
+        }
+    }
+
+    /// Empty if some alternative fits.
+    fn hindrances(&self, entry: &Entry<'a>) -> Vec<Hindrance> {
+        let hindrances = entry.choices().map(|(_, choice)| {
+            let named = |need: &Need| (need.name.clone(), self.lacking(entry, need));
+            Some(match self.prospect(entry, choice) {
+                Prospect::Fits => return None,
+                Prospect::Short(need) => {
+                    let first = self.supplies.get(&need.name).and_then(|it| it.takers.first());
+                    let ahead = first.map(|index| &self.line.entries[*index]);
+                    let ahead = ahead.map(|it| (it.waiter.first.clone(), it.member.who.cluster.clone()));
+                    let (name, amount) = named(need);
+                    Hindrance::Short { name, amount, ahead }
+                }
+                Prospect::Limited(draw) => Hindrance::Limit {
+                    name: draw.limit.name.clone(),
+                    unit: draw.unit.into(),
+                    cap: draw.cap,
+                    booked: self.usage.booked(&draw),
+                },
+                Prospect::BeyondPart(need, part) => {
+                    let (name, amount) = named(need);
+                    Hindrance::BeyondPart { name, amount, part }
+                }
+                Prospect::Hopeless(need) => {
+                    let (name, amount) = named(need);
+                    match self.supplies.get(&name).map(|supply| supply.stock.is_known) {
+                        None => Hindrance::Undeclared { name },
+                        Some(false) => Hindrance::Unknown { name, amount },
+                        Some(true) => Hindrance::Unattainable { name, amount },
+                    }
+                }
+            })
+        });
+        hindrances.collect::<Option<_>>().unwrap_or_default()
+    }
+
+    /// Those that were not in line are told how they would fare after all the rest.
+    fn conclude(mut self) -> Ruling {
+        let places = self.line.entries.iter().map(|entry| (&entry.member.who.id, entry.place));
+        let mut heard: BTreeMap<_, _> = places.zip(std::mem::take(&mut self.verdicts)).collect();
+        for (id, member) in &self.ledger.state.members {
+            let verdicts = (0..member.waiters.len()).map(|place| {
+                heard.remove(&(id, place)).unwrap_or_else(|| Verdict {
+                    hindrances: self.hindrances(&Entry::new(member, place)),
+                    ..Verdict::default()
+                })
+            });
+            let verdicts = verdicts.collect();
+            self.ruling.verdicts.insert(id.clone(), verdicts);
+        }
+        self.ruling
+    }
+}

@@ -1,0 +1,116 @@
+//! Why a request waits, in words that say who has what it needs.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::State;
+use super::arbiter::{Hindrance, Verdict};
+use super::resource::Value;
+use super::stock::{Stock, Stocks};
+use crate::job::units::show_seconds;
+use crate::job::{Amount, Name, Time};
+
+/// How many jobs of a cluster, or outside users, are named before the rest are left out.
+const NAMED: usize = 3;
+
+fn a_few<T: std::fmt::Display>(names: impl Iterator<Item = T> + Clone) -> String {
+    let rest = names.clone().count().saturating_sub(NAMED);
+    let named = names.take(NAMED).join(", ");
+    if rest == 0 { named } else { format!("{named} and {rest} more") }
+}
+
+pub(super) struct Explainer<'a> {
+    state: &'a State,
+    stocks: Stocks<'a>,
+    now: Time,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(state: &'a State, now: Time) -> Explainer<'a> {
+        Explainer { state, stocks: state.stocks(now), now }
+    }
+
+    /// None if its first job could be granted.
+    pub fn explain(&self, verdict: &Verdict) -> Option<String> {
+        if !verdict.offers.is_empty() || verdict.hindrances.is_empty() {
+            return None;
+        }
+        let reasons = verdict.hindrances.iter().map(|hindrance| self.hindrance(hindrance));
+        Some(format!("waits for {}", reasons.unique().join("; or for ")))
+    }
+
+    fn hindrance(&self, hindrance: &Hindrance) -> String {
+        match hindrance {
+            Hindrance::Undeclared { name } => {
+                format!("{name}, which the pool no longer has; restore it or cancel the job")
+            }
+            Hindrance::Limit { name, unit, cap, booked } => {
+                format!("room under limit {name}: {booked} of {cap} {unit} taken over all clusters")
+            }
+            Hindrance::Unknown { name, amount } => {
+                let stock = &self.stocks[name];
+                let why = stock.doubt(name, self.state, self.now).unwrap_or_default();
+                match stock.resource.reading.as_ref().filter(|_| stock.total.is_some()) {
+                    Some(reading) => {
+                        let age = show_seconds(self.now.since(reading.time).as_secs());
+                        format!("{amount} {name}, whose count is stale ({age} old): {why}")
+                    }
+                    None => format!("{amount} {name}, whose count is unknown: {why}"),
+                }
+            }
+            Hindrance::Short { name, amount, .. } if self.now < self.state.settling_until => {
+                format!("{amount} {name}: the ledger was damaged, and members are restating theirs")
+            }
+            Hindrance::Short { name, amount, ahead } => {
+                let kept = ahead.as_ref().map(|(job, cluster)| format!(", kept for {job}@{cluster}"));
+                self.shortage(name, *amount, &kept.unwrap_or_default())
+            }
+            Hindrance::BeyondPart { name, amount, part } => {
+                self.shortage(name, *amount, &format!(", but each cluster's even part is {part}"))
+            }
+            Hindrance::Unattainable { name, amount } => self.shortage(name, *amount, ""),
+        }
+    }
+
+    fn shortage(&self, name: &Name, amount: Amount, remark: &str) -> String {
+        let stock = &self.stocks[name];
+        let (free, total) = (stock.available(), stock.total.unwrap_or_default());
+        let holders = self.holders(name, stock).join(", ");
+        let held = if holders.is_empty() { holders } else { format!("; held by {holders}") };
+        format!("{amount} {name}: {free} of {total} free{remark}{held}")
+    }
+
+    fn holders(&self, name: &Name, stock: &Stock) -> Vec<String> {
+        let mut clusters: BTreeMap<_, Vec<(&Name, Amount)>> = BTreeMap::new();
+        for member in self.state.members.values() {
+            for booking in &member.bookings {
+                let needs = booking.needs().iter().filter(|need| need.name == *name);
+                let charge: Amount = needs.map(|it| booking.charge(it, stock.resource, self.now)).sum();
+                if !charge.is_zero() {
+                    let key = (&member.who.cluster, member.is_absent(self.now));
+                    clusters.entry(key).or_default().push((&booking.ticket.job, charge));
+                }
+            }
+        }
+        let mut holders = Vec::from_iter(clusters.into_iter().map(|((cluster, is_absent), jobs)| {
+            let amount: Amount = jobs.iter().map(|(_, charge)| *charge).sum();
+            let absent = if is_absent { ", which does not answer" } else { "" };
+            let noun = if jobs.len() == 1 { "job" } else { "jobs" };
+            format!("{cluster}{absent} ({amount}: {noun} {})", a_few(jobs.iter().map(|it| it.0)))
+        }));
+        if !stock.outside.is_zero() {
+            let users = match stock.resource.reading.as_ref().map(|reading| &reading.value) {
+                Some(Value::Server { outsiders, .. }) if !outsiders.is_empty() => {
+                    format!(": {}", a_few(outsiders.iter().map(|it| format!("{}@{}", it.user, it.host))))
+                }
+                _ => String::new(),
+            };
+            holders.push(format!("outside users ({}{users})", stock.outside));
+        }
+        if !stock.headroom().is_zero() {
+            holders.push(format!("headroom ({})", stock.headroom()));
+        }
+        holders
+    }
+}

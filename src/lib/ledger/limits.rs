@@ -1,0 +1,113 @@
+//! Counting bookings against the limits on users, projects and queues.
+
+use std::collections::HashMap;
+
+use super::member::Booking;
+use super::{Ask, State};
+use crate::config::{Consumers, Limit};
+use crate::job::{Amount, Name, Need};
+
+/// One cap of one limit, for one user, project or queue where each has its own.
+type Bucket<'a> = (usize, &'a str, [&'a str; 3]);
+
+/// What a job would add to a bucket.
+#[derive(Clone, Copy)]
+pub(super) struct Draw<'a> {
+    pub limit: &'a Limit,
+    /// A resource's name, or a word that cannot be one.
+    pub unit: &'a str,
+    pub cap: Amount,
+    pub amount: Amount,
+    bucket: Bucket<'a>,
+}
+
+/// With `counted`, the job itself is left out, and only the amounts are drawn.
+fn draws<'a>(
+    limits: &[&'a Limit],
+    ask: &'a Ask,
+    amounts: &[(&'a Name, Amount)],
+    counted: bool,
+) -> Vec<Draw<'a>> {
+    let mut draws = Vec::new();
+    let covering = limits.iter().enumerate().filter(|(_, it)| it.covers(&ask.user, &ask.project, &ask.queue));
+    for (place, &limit) in covering {
+        let own = |consumers: &Consumers, name: &'a str| if consumers.each { name } else { "" };
+        let whose = [
+            own(&limit.users, &ask.user),
+            own(&limit.projects, &ask.project),
+            own(&limit.queues, &ask.queue),
+        ];
+        let sizes = ask.size.filter(|_| !counted).into_iter().flat_map(|size| {
+            [
+                ("running jobs", limit.jobs, Amount::whole(1)),
+                ("booked cores", limit.slots, Amount::whole(size.cores.into())),
+                ("MiB of memory", limit.memory_mb, Amount::whole(size.memory_mb)),
+            ]
+        });
+        let named = amounts.iter().map(|&(name, amount)| (&**name, limit.resources.get(name).copied(), amount));
+        for (unit, cap, amount) in named.chain(sizes).filter(|(_, _, amount)| !amount.is_zero()) {
+            draws.extend(cap.map(|cap| Draw { limit, unit, cap, amount, bucket: (place, unit, whose) }));
+        }
+    }
+    draws
+}
+
+/// Why an alternative is more than some limit would ever allow.
+pub(super) fn refusal<'a>(
+    limits: impl Iterator<Item = &'a Limit>,
+    ask: &'a Ask,
+    choice: &'a [Need],
+) -> Option<String> {
+    let amounts = Vec::from_iter(choice.iter().map(|need| (&need.name, need.amount)));
+    let draws = draws(&Vec::from_iter(limits), ask, &amounts, false);
+    let Draw { limit, unit, amount, .. } = draws.into_iter().find(|it| it.amount > it.cap)?;
+    Some(format!("needs {amount} {unit}, but limit {} allows {limit}", limit.name))
+}
+
+pub(super) struct Usage<'a> {
+    state: &'a State,
+    limits: Vec<&'a Limit>,
+    /// What is booked, and what is set aside for waiting jobs besides.
+    used: HashMap<Bucket<'a>, (Amount, Amount)>,
+}
+
+impl<'a> Usage<'a> {
+    pub fn of(state: &'a State) -> Usage<'a> {
+        let mut usage = Usage { state, limits: state.limits().collect(), used: HashMap::new() };
+        let members = state.members.values().filter(|_| !usage.limits.is_empty());
+        for booking in Vec::from_iter(members.flat_map(|member| &member.bookings)) {
+            let held = booking.needs().iter().map(|need| (&need.name, usage.held(booking, need)));
+            for draw in draws(&usage.limits, &booking.ask, &Vec::from_iter(held), false) {
+                usage.used.entry(draw.bucket).or_default().0 += draw.amount;
+            }
+        }
+        usage
+    }
+
+    fn held(&self, booking: &Booking, need: &Need) -> Amount {
+        self.state.resources.get(&need.name).map_or(need.amount, |it| booking.held(need, it))
+    }
+
+    /// What an alternative would draw, for a new job or for one that has `booking` already.
+    pub fn draws(&self, ask: &'a Ask, choice: &'a [Need], booking: Option<&Booking>) -> Vec<Draw<'a>> {
+        if self.limits.is_empty() {
+            return Vec::new();
+        }
+        let had = |need| booking.map_or(Amount::ZERO, |booking| self.held(booking, need));
+        let amounts = choice.iter().map(|need| (&need.name, need.amount - had(need)));
+        draws(&self.limits, ask, &Vec::from_iter(amounts), booking.is_some())
+    }
+
+    pub fn booked(&self, draw: &Draw<'a>) -> Amount {
+        self.used.get(&draw.bucket).map_or(Amount::ZERO, |used| used.0)
+    }
+
+    pub fn allows(&self, draw: &Draw<'a>) -> bool {
+        let (booked, set_aside) = self.used.get(&draw.bucket).copied().unwrap_or_default();
+        booked + set_aside + draw.amount <= draw.cap
+    }
+
+    pub fn set_aside(&mut self, draw: &Draw<'a>) {
+        self.used.entry(draw.bucket).or_default().1 += draw.amount;
+    }
+}
