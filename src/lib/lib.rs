@@ -12,6 +12,7 @@ mod site;
 mod worker;
 
 mod control;
+
 mod pool;
 
 mod sys;

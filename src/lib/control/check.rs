@@ -258,6 +258,7 @@ fn stand_in(row: Option<&Job>) -> Accepted {
         umask: 0,
         environment: class.environment,
         lines: class.lines,
+        terms: class.terms.clone(),
         description: Description {
             name: row.map(|job| job.name.to_string()),
             executable: "(damaged)".into(),
@@ -267,6 +268,7 @@ fn stand_in(row: Option<&Job>) -> Accepted {
             memory_mb: class.shape.memory_mb,
             gpus: Some(class.shape.gpus),
             wall_time_s: class.shape.wall_time_s,
+            resources: class.terms.as_ref().map(|terms| terms.needs.clone()),
             exclusive: class.shape.exclusive,
             array: row.and_then(|job| job.array().cloned()),
             ..Description::default()

@@ -4,7 +4,7 @@
 //! It syncs nothing; a checkpoint does that for many jobs at once. After a crash it goes over the
 //! same records again, and each line's sequence number tells it what a file already has.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
@@ -17,7 +17,7 @@ use serde::Serialize;
 use super::line::{self, Record};
 use super::mark::Mark;
 use super::{ALL_JOBS, Control, Position};
-use crate::job::{Accepted, Cause, Change, Event, Gpus, JobId, Shape, Time, Usage, printable};
+use crate::job::{Accepted, Amount, Cause, Change, Event, Gpus, JobId, Name, Needs, Shape, Time, Usage, printable};
 use crate::sys::files::{self, PathContext};
 use crate::sys::lock::Lock;
 
@@ -33,6 +33,7 @@ struct Identity {
     account: Option<String>,
     queue: Option<String>,
     shape: Shape,
+    needs: Needs,
 }
 
 impl Identity {
@@ -45,6 +46,7 @@ impl Identity {
             account: description.account.clone(),
             queue: description.queue.clone(),
             shape: description.shape(),
+            needs: accepted.terms.as_ref().map(|terms| terms.needs.clone()).unwrap_or_default(),
         }
     }
 }
@@ -65,6 +67,8 @@ struct UsageRecord<'a> {
     cores: u32,
     memory_mb: Option<u64>,
     gpus: Gpus,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    resources: BTreeMap<Name, Amount>,
     submitted: Option<Time>,
     started: Time,
     ended: Time,
@@ -170,7 +174,7 @@ impl Scribe {
     }
 
     fn account(&mut self, seq: u64, change: &Change, pass: &mut Pass) -> Result<()> {
-        let Event::Ended { attempt, node, started, outcome, .. } = &change.event else {
+        let Event::Ended { attempt, node, started, outcome, choice, .. } = &change.event else {
             return Ok(());
         };
         let (control, job) = (&self.control, change.job);
@@ -195,6 +199,7 @@ impl Scribe {
             cores: who.shape.cores,
             memory_mb: who.shape.memory_mb,
             gpus: who.shape.gpus,
+            resources: who.needs.amounts(*choice),
             submitted: *submitted,
             started: *started,
             ended: change.time,

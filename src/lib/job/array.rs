@@ -97,10 +97,16 @@ impl Array {
             .filter(|(range, _)| !range.is_empty())
     }
 
-    /// The position of the task to start next, and when it may.
-    pub fn next_startable(&self) -> Option<(Time, u32)> {
-        let room = self.spec.throttle.is_none_or(|limit| self.live < limit);
-        self.startable.first().copied().filter(|_| room)
+    /// How many more tasks its throttle lets run.
+    pub fn room(&self) -> u32 {
+        self.spec.throttle.map_or(u32::MAX, |limit| limit.saturating_sub(self.live))
+    }
+
+    /// The tasks to start next with their positions, the earliest first.
+    pub fn startable(&self) -> impl Iterator<Item = (u32, &Task)> {
+        let runs = self.startable.iter().filter_map(|(_, start)| self.runs.get_key_value(start));
+        let tasks = runs.flat_map(|(start, run)| (*start..run.end).map(|at| (at, &run.task)));
+        tasks.take(self.room() as usize)
     }
 
     pub fn update(&mut self, positions: Range<u32>, change: impl Fn(&mut Task)) {
@@ -185,7 +191,7 @@ mod tests {
             let queued = plain.iter().filter(|task| task.is_startable()).count();
             assert_eq!(array.counts.of(State::Queued) as usize, queued);
             let first = plain.iter().position(Task::is_startable);
-            assert_eq!(array.next_startable().map(|(_, position)| position as usize), first);
+            assert_eq!(array.startable().next().map(|(position, _)| position as usize), first);
         }
     }
 }

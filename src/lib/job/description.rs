@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use anyhow::{Error, Result, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 
 use super::units::{MAX_MEGABYTES, MAX_SECONDS};
-use super::{ArraySpec, Bytes, Dependency, Gpus, Shape, Time};
+use super::{ArraySpec, Bytes, Dependency, Gpus, Needs, Per, Shape, Terms, Time};
 
 const MAX_NAME_BYTES: usize = 1024;
 /// Linux passes a program no string of 128 KiB or more; this leaves room for a variable's name.
@@ -57,6 +58,9 @@ pub struct Description {
     pub nodes: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpus: Option<Gpus>,
+    /// Shared ones, from the pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Needs>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub exclusive: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -107,6 +111,17 @@ impl Description {
             wall_time_s: self.wall_time_s.filter(|seconds| *seconds > 0),
             exclusive: self.exclusive,
         }
+    }
+
+    /// Adds a request for resources, whose `mem` is the job's memory.
+    pub fn add_resources(&mut self, request: &Needs) -> Result<()> {
+        let (needs, memory) = self.resources.take().unwrap_or_default().and(request)?.split_off_memory()?;
+        self.resources = Some(needs).filter(|needs| !needs.is_empty());
+        if let Some(memory) = memory {
+            let size = memory.total(Per::Job, self.cores.unwrap_or(1), self.nodes.unwrap_or(1));
+            self.memory_mb = Some(size.units() as u64);
+        }
+        Ok(())
     }
 
     /// Checks what is wrong on any site.
@@ -178,6 +193,8 @@ pub struct Accepted {
     pub environment: Digest,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lines: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Arc<Terms>>,
     pub description: Description,
 }
 

@@ -67,6 +67,8 @@ pub struct Placement {
     /// The worker process that was given the attempt; only it can say that it never began.
     pub worker: String,
     pub gpus: Vec<String>,
+    /// Which alternative of its request for shared resources it was granted.
+    pub choice: u8,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,6 +136,11 @@ pub enum Event {
         /// The next attempt makes up for a lost node, and uses no retry.
         #[serde(default, skip_serializing_if = "is_default")]
         requeued: bool,
+        /// The next attempt makes up for a checkout that was denied, and uses no retry.
+        #[serde(default, skip_serializing_if = "is_default")]
+        denied: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        choice: u8,
     },
 
     /// Stands in for history that was damaged.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::array::Array;
 use super::{
-    Accepted, ArraySpec, AttemptId, Cause, Change, Counts, Digest, Event, Gate, JobId, Outcome,
-    Shape, Span, State, Task, Time,
+    Accepted, ArraySpec, AttemptId, Cause, Change, Counts, Digest, Event, Gate, JobId, Outcome, Placement,
+    Shape, Span, State, Task, Terms, Time,
 };
 
 /// How often a job that allows it runs again because its node was lost.
@@ -21,6 +21,7 @@ pub struct Class {
     pub queue: Arc<str>,
     pub account: Option<Arc<str>>,
     pub shape: Shape,
+    pub terms: Option<Arc<Terms>>,
     pub retries: u32,
     pub retry_delay_s: u64,
     pub requeue: Option<bool>,
@@ -79,6 +80,7 @@ impl Job {
                 queue: description.queue.as_deref().unwrap_or_default().into(),
                 account: description.account.as_deref().map(Arc::from),
                 shape: description.shape(),
+                terms: accepted.terms.clone(),
                 retries: description.retries,
                 retry_delay_s: description.retry_delay_s,
                 requeue: description.requeue,
@@ -247,13 +249,29 @@ impl Job {
 
     /// The attempt to start next, and the time before which it may not.
     pub fn next_attempt(&self) -> Option<(AttemptId, Time)> {
-        let index = match &self.tasks {
-            Tasks::One(_) => None,
-            Tasks::Many(array) => Some(array.spec.index_at(array.next_startable()?.1)),
+        self.next_attempts().next()
+    }
+
+    /// All that could start together, in order.
+    pub fn next_attempts(&self) -> impl Iterator<Item = (AttemptId, Time)> {
+        let tasks = match &self.tasks {
+            Tasks::One(task) => Either::Left(task.is_startable().then_some((None, task)).into_iter()),
+            Tasks::Many(array) => {
+                Either::Right(array.startable().map(|(at, task)| (Some(array.spec.index_at(at)), task)))
+            }
         };
-        let task = self.task(index).filter(|task| task.is_startable())?;
-        let id = JobId { job: self.number, task: index };
-        Some((AttemptId { id, attempt: task.attempt.saturating_add(1) }, task.not_before))
+        tasks.map(|(index, task)| {
+            let id = JobId { job: self.number, task: index };
+            (AttemptId { id, attempt: task.attempt.saturating_add(1) }, task.not_before)
+        })
+    }
+
+    /// About how many of them there are, without going through them.
+    pub fn startable_count(&self) -> u32 {
+        match &self.tasks {
+            Tasks::One(task) => task.is_startable().into(),
+            Tasks::Many(array) => array.counts.of(State::Queued).saturating_sub(array.gated).min(array.room()),
+        }
     }
 
     /// The event that ends a live attempt, with the decision whether another follows.
@@ -263,7 +281,7 @@ impl Job {
         attempt: AttemptId,
         started: Time,
         ended: Time,
-        outcome: Outcome,
+        mut outcome: Outcome,
     ) -> Option<Change> {
         let task = self.task(attempt.id.task)?;
         if !task.live || task.attempt != attempt.attempt {
@@ -276,21 +294,28 @@ impl Job {
             failed && lost && class.requeue == Some(true) && task.requeues < MAX_REQUEUES;
         let retried =
             failed && task.retries_used < class.retries && !(lost && class.requeue == Some(false));
-        let retry_at = if requeued {
-            Some(ended)
-        } else {
-            retried.then(|| ended.plus_seconds(class.retry_delay_s))
+        let Placement { node, choice, .. } = task.placement().cloned().unwrap_or_default();
+        let exit_code = outcome.exit_code.filter(|_| failed && outcome.cause == Some(Cause::Exit));
+        let denial = exit_code.and_then(|code| Some((code, class.terms.as_ref()?.denial(choice, code)?)));
+        if let Some((code, denial)) = denial {
+            outcome.message = Some(format!("exited with code {code}: it was denied {}", denial.resource));
+        }
+        let denial = denial.map(|(_, denial)| denial).filter(|it| task.denials < it.requeues);
+        let retry_at = match denial {
+            Some(denial) => Some(ended.plus_seconds(denial.delay_s)),
+            None if requeued => Some(ended),
+            None => retried.then(|| ended.plus_seconds(class.retry_delay_s)),
         };
-        let node = task.placement().map(|on| on.node.clone()).unwrap_or_default();
+        let (number, denied) = (attempt.attempt, denial.is_some());
         let event =
-            Event::Ended { attempt: attempt.attempt, node, started, outcome, retry_at, requeued };
+            Event::Ended { attempt: number, node, started, outcome, retry_at, requeued, denied, choice };
         Some(Change::new(attempt.id, ended, event))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Placement, sample};
+    use super::super::sample;
     use super::*;
 
     fn request(job: &mut Job, event: Event) {

@@ -25,7 +25,7 @@ pub use event::{Cause, Change, Event, Outcome, Placement, Usage};
 pub use id::{AttemptId, JobId, Selector, Span};
 pub use indexes::{ArraySpec, MAX_TASKS};
 pub use lifecycle::{Class, Job};
-pub use needs::{Denial, Name, Need, Needs, Per, Terms, check_resource_name};
+pub use needs::{Denial, GRANT_VARIABLES, Name, Need, Needs, Per, Terms, check_resource_name};
 pub use shape::{Gpus, Shape};
 pub use task::{State, Task};
 pub use text::{Bytes, counted, printable, reword_unknown_key, suggestion};

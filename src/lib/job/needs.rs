@@ -17,7 +17,8 @@ const MAX_NAMES: usize = 32;
 const MAX_TEXT_BYTES: usize = 64 << 10;
 const MAX_NAME_BYTES: usize = 64;
 /// In a request, the node's memory in MiB, as it is in LSF.
-pub const MEMORY: &str = "mem";
+const MEMORY: &str = "mem";
+pub const GRANT_VARIABLES: [&str; 2] = ["GRIDMILL_RESOURCES", "LSB_EXEC_RUSAGE"];
 
 pub type Name = Arc<str>;
 
@@ -82,6 +83,15 @@ impl Need {
     pub fn new(name: &str, amount: Amount) -> Need {
         Need { name: name.into(), amount, per: None, duration_s: None, decay: false }
     }
+
+    /// For a whole job. `usual` counts unless the need says otherwise.
+    pub fn total(&self, usual: Per, cores: u32, hosts: u32) -> Amount {
+        self.amount.times(match self.per.unwrap_or(usual) {
+            Per::Job => 1,
+            Per::Host => hosts.into(),
+            Per::Core => cores.into(),
+        })
+    }
 }
 
 impl fmt::Display for Need {
@@ -122,6 +132,18 @@ impl Needs {
 
     pub fn choice(&self, place: u8) -> &[Need] {
         self.0.get(usize::from(place)).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn amounts(&self, place: u8) -> BTreeMap<Name, Amount> {
+        self.choice(place).iter().map(|need| (need.name.clone(), need.amount)).collect()
+    }
+
+    /// The variables by which a job learns which alternative it was granted.
+    pub fn variables(&self, place: u8) -> [(&'static str, String); 2] {
+        let joined = |within: char, between: &str| {
+            self.choice(place).iter().map(|it| format!("{}{within}{}", it.name, it.amount)).join(between)
+        };
+        [(GRANT_VARIABLES[0], joined('=', ",")), (GRANT_VARIABLES[1], joined(' ', " "))]
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Need> {

@@ -1,6 +1,6 @@
 //! Jobs for the unit tests of every module.
 
-use super::{Accepted, Change, Description, Digest, Event, Job, Time};
+use super::{Accepted, Change, Description, Digest, Event, Job, Terms, Time};
 
 /// An accepted job from the fields of its JSON description, less the braces.
 pub fn accepted(fields: &str) -> Accepted {
@@ -15,6 +15,8 @@ pub fn accepted(fields: &str) -> Accepted {
         umask: 0o22,
         environment: Digest::of(b""),
         lines: None,
+        terms: (description.resources.clone())
+            .map(|needs| Terms { needs, denials: Vec::new() }.into()),
         description,
     }
 }

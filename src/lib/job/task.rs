@@ -83,6 +83,7 @@ pub struct Task {
     pub attempt: u32,
     pub retries_used: u32,
     pub requeues: u8,
+    pub denials: u32,
     pub not_before: Time,
     /// Its dependency is not met yet.
     pub blocked: bool,
@@ -222,11 +223,12 @@ impl Task {
                 self.state = State::Running;
                 self.details_mut().started = Some(time);
             }
-            Event::Ended { attempt, node, started, outcome, retry_at, requeued } => {
+            Event::Ended { attempt, node, started, outcome, retry_at, requeued, denied, choice } => {
                 (self.cause, self.exit_code) = (outcome.cause, outcome.exit_code);
                 (self.attempt, self.signal) = (*attempt, outcome.signal);
                 let details = self.details_mut();
-                details.on.get_or_insert_default().node.clone_from(node);
+                let on = details.on.get_or_insert_default();
+                (on.node, on.choice) = (node.clone(), *choice);
                 (details.started, details.ended) = (Some(*started), Some(time));
                 details.usage = outcome.usage;
                 // A cancelled attempt keeps the name of who cancelled it.
@@ -234,9 +236,13 @@ impl Task {
                     details.message.clone_from(&outcome.message);
                 }
                 // One that was only handed over ahead is not held against the job.
-                let uncounted = (*requeued && self.is_assigned()).then_some(self.requeues);
-                self.settle(*retry_at, *requeued);
-                self.requeues = uncounted.unwrap_or(self.requeues);
+                match (*requeued, *denied) {
+                    (true, _) if self.is_assigned() => {}
+                    (true, _) => self.requeues = self.requeues.saturating_add(1),
+                    (_, true) => self.denials = self.denials.saturating_add(1),
+                    _ => self.retries_used = self.retries_used.saturating_add(1),
+                }
+                self.settle(*retry_at);
             }
             Event::Restored { task } => *self = (**task).clone(),
             Event::Submitted(_)
@@ -264,11 +270,11 @@ impl Task {
         let details = Details { ended: Some(time), message: Some(message), ..Details::default() };
         self.details = Some(Box::new(details));
         (self.cause, self.exit_code, self.signal) = (Some(cause), None, None);
-        self.settle(None, false);
+        self.settle(None);
     }
 
     /// Moves to the state that `self.cause` and the decision on a retry call for.
-    fn settle(&mut self, retry_at: Option<Time>, requeued: bool) {
+    fn settle(&mut self, retry_at: Option<Time>) {
         let retry_at = retry_at.filter(|_| !self.cancelling);
         (self.live, self.blocked, self.cancelling, self.continuing) = (false, false, false, false);
         self.not_before = retry_at.unwrap_or(Time::ZERO);
@@ -278,10 +284,8 @@ impl Task {
             (None, Some(Cause::Cancelled)) => State::Cancelled,
             (None, Some(_)) => State::Failed,
         };
-        match retry_at {
-            Some(_) if requeued => self.requeues = self.requeues.saturating_add(1),
-            Some(_) => self.retries_used = self.retries_used.saturating_add(1),
-            None => (self.retries_used, self.requeues) = (0, 0),
+        if retry_at.is_none() {
+            (self.retries_used, self.requeues, self.denials) = (0, 0, 0);
         }
     }
 }

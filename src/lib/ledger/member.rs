@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::State;
+use super::{DEFAULT_PROJECT, State};
 use super::arbiter::Ruling;
-use crate::config::Policy;
-use crate::job::{Amount, Name, Need, Needs, Time};
+use crate::config::{Limit, Policy};
+use crate::job::{Amount, Class, Name, Need, Needs, Shape, Time};
 
 /// A member that stands in another's way is called once it has been silent for this long.
 const SILENT_WAITER_S: u64 = 2;
 const SILENT_HOLDER_S: u64 = 10;
 /// One that has not answered a call in this long loses its place until it does.
 const ANSWER_S: u64 = 2;
+/// Bounds the work of one ruling. Further jobs are served by the next.
+const MAX_READY: u32 = 4096;
 /// How many times a command renews its lease within the lease's length.
 const RENEWALS: u64 = 10;
 
@@ -63,6 +65,22 @@ pub struct Ask {
     pub needs: Needs,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<Size>,
+}
+
+impl Ask {
+    /// None for a job that needs no resource and comes under none of the limits on all jobs.
+    pub fn of(class: &Class, job_limits: &[Limit]) -> Option<Ask> {
+        let project = class.account.as_deref().unwrap_or(DEFAULT_PROJECT);
+        let is_limited = job_limits.iter().any(|it| it.covers(&class.owner, project, &class.queue));
+        let Shape { cores, memory_mb, .. } = class.shape;
+        (is_limited || class.terms.is_some()).then(|| Ask {
+            user: class.owner.clone(),
+            project: project.into(),
+            queue: class.queue.clone(),
+            needs: class.terms.as_ref().map(|terms| terms.needs.clone()).unwrap_or_default(),
+            size: is_limited.then_some(Size { cores, memory_mb: memory_mb.unwrap_or(0) }),
+        })
+    }
 }
 
 /// Names a booking among those of its member.
@@ -254,7 +272,7 @@ fn restated_waiters(old: Option<&Member>, wants: &[Want], now: Time) -> Vec<Wait
     let known: HashMap<_, _> = known.map(|it| ((&it.ask, &it.resumes), it)).collect();
     let waiters = wants.iter().map(|want| {
         let known = known.get(&(&want.ask, &want.resumes));
-        let ready = want.ready.saturating_add(want.claims.len() as u32);
+        let ready = want.ready.min(MAX_READY).saturating_add(want.claims.len() as u32);
         let first = want.claims.first().map(|claim| &claim.ticket.job).or(want.first.as_ref());
         let standing = known.filter(|_| ready > 0);
         Waiter {

@@ -216,9 +216,31 @@ impl Ledger {
         refusals.collect::<Option<Vec<_>>>()?.into_iter().next()
     }
 
-    /// The members that may still be running.
-    pub fn present(&self) -> impl Iterator<Item = &Identity> {
-        self.state.members.values().filter(|it| it.left.is_none()).map(|member| &member.who)
+    /// The same again as the next version.
+    pub fn repeated(&self) -> Ledger {
+        Ledger { version: self.version + 1, ..self.clone() }
+    }
+
+    /// Whether some version of a declaration is in the ledger, if it declares anything.
+    pub fn has_heard(&self, declaration: &Declaration) -> bool {
+        let Declaration { origin, resources, limits } = declaration;
+        (resources.is_empty() && limits.is_empty()) || self.state.origins().any(|it| it.id == origin.id)
+    }
+
+    /// The members that may still be running, and whether each holds anything.
+    pub fn present(&self) -> impl Iterator<Item = (&Identity, bool)> {
+        let present = self.state.members.values().filter(|member| member.left.is_none());
+        present.map(|member| (&member.who, !member.bookings.is_empty()))
+    }
+
+    /// About how many requests are sure to be served before a member's first.
+    pub fn waiters_ahead(&self, member: &str) -> usize {
+        let Some((own, first)) = self.state.members.get(member).and_then(|it| Some((it, it.waiters.first()?))) else {
+            return 0;
+        };
+        let neighbours = self.state.members.values().filter(|it| it.who.cluster == own.who.cluster);
+        let waiters = neighbours.flat_map(|member| &member.waiters);
+        waiters.filter(|it| it.ask == first.ask && it.since < first.since).count()
     }
 
     /// Whether a member holds or waits for anything.

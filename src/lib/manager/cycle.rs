@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::engine::{Engine, Order};
 use super::launch::Launcher;
@@ -11,12 +12,15 @@ use super::local::{Contact, LocalWorker};
 use crate::config::Config;
 use crate::control::{ALL_JOBS, Control, JOBS_PER_GROUP, Journal, Position, Switches, View};
 use crate::job::{Cause, Event, Job, Outcome};
+use crate::pool::Update;
 use crate::schedule::{NodeIndex, NodeSpec, Scheduler, Situation};
 use crate::sys;
 use crate::wire::worker::{Report, Spool, ToWorker};
 
 const LOCAL: NodeIndex = 0;
 const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
+/// Bookings decay, and silent members lose their turn, with no change to the ledger.
+const POOL_TICK: Duration = Duration::from_millis(500);
 
 /// Everything that is derived from the control directory. After any error it is loaded afresh.
 pub struct Core {
@@ -56,8 +60,10 @@ impl Core {
         drop(journal.lock()?);
         let view = control.sound_view(ALL_JOBS)?;
         let mut scheduler = Scheduler::new(config);
+        let hosts = [sys::host::name(), node.name.clone()].into_iter().dedup().collect();
         scheduler.add_node(node);
         let mut engine = Engine::new(scheduler);
+        engine.account.hosts.insert(LOCAL, hosts);
         let position = view.position();
         view.for_each(false, |job| engine.admit(job))?;
         Ok(Core {
@@ -82,12 +88,13 @@ impl Core {
             (self.spool.is_some() || !self.unlaunched.is_empty()).then_some(now),
             self.links[LOCAL].channel.is_none().then_some(self.local.next_try),
             self.disk_full.then_some(now + FULL_DISK_RETRY),
+            self.engine.account.needs_ticks().then_some(now + POOL_TICK),
             self.engine.next_timer().and_then(|time| now.checked_add(time.since(sys::now()))),
         ];
         deadlines.into_iter().flatten().min()
     }
 
-    pub fn turn(&mut self) -> Result<()> {
+    pub fn turn(&mut self, updates: impl Iterator<Item = Update>) -> Result<()> {
         let Core { control, journal, engine, position, launcher, .. } = self;
         let mut observe = |engine: &mut Engine, to: Position| -> Result<()> {
             let mut archive = archive(control);
@@ -134,7 +141,9 @@ impl Core {
             log::error!("starting no jobs: {error:#}");
         }
         self.disk_full = room.is_err();
-        engine.decide(now, !self.disk_full && !self.switches.paused, &mut archive(control))?;
+        let may_start = !self.disk_full && !self.switches.paused;
+        updates.for_each(|update| engine.hear_pool(update, now, may_start));
+        engine.decide(now, may_start, &mut archive(control))?;
 
         let mut changes = std::mem::take(&mut engine.changes);
         locked.append(&mut changes)?;
@@ -154,11 +163,12 @@ impl Core {
         for (node, order) in orders {
             let link = &mut self.links[node];
             match order {
-                Order::Start { attempt, gpus, follows } => {
+                Order::Start { attempt, gpus, choice, follows } => {
                     match self.launcher.start(
                         attempt,
                         self.engine.scheduler.node(node),
                         &gpus,
+                        choice,
                         follows,
                     ) {
                         Ok(start) => link.post_start(start),
@@ -214,9 +224,10 @@ impl Core {
         }
     }
 
-    /// Whether every node's worker has answered, or is known not to.
-    pub fn has_heard_from_nodes(&self) -> bool {
+    /// Whether every node's worker and the pool have answered, or are known not to.
+    pub fn has_heard_from_all(&self) -> bool {
         self.links.iter().all(|link| link.greeted.is_some() || link.fault.is_some())
+            && !self.engine.account.is_joining()
     }
 
     pub fn results_can_wait(&self) -> bool {
@@ -239,6 +250,8 @@ impl Core {
     pub fn situation(&self) -> Situation {
         let mut situation = self.engine.scheduler.situation();
         (situation.paused, situation.disk_full) = (self.switches.paused, self.disk_full);
+        situation.job_limits.clone_from(&self.engine.account.job_limits);
+        situation.shared = self.engine.account.waits(sys::now());
         for (load, link) in situation.nodes.iter_mut().zip(&self.links) {
             load.drained = self.switches.drained.get(&load.spec.name).cloned();
             load.fault.clone_from(&link.fault);

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::control::Control;
 use crate::describe::streams::Streams;
-use crate::job::{Accepted, AttemptId, Bytes, Digest};
+use crate::job::{Accepted, AttemptId, Bytes, Digest, GRANT_VARIABLES};
 use crate::schedule::NodeSpec;
 use crate::wire::worker::{self, Program, Start};
 
@@ -78,6 +78,7 @@ impl Launcher {
         attempt: AttemptId,
         node: &NodeSpec,
         gpus: &[String],
+        choice: u8,
         follows: bool,
     ) -> Result<Start> {
         let id = attempt.id;
@@ -100,6 +101,9 @@ impl Launcher {
             worker::marker(self.control.site_id(), attempt).as_str().into(),
         ];
         variables.extend(id.task.map(|task| variable("GRIDMILL_TASK_ID", task.to_string())));
+        if let Some(terms) = &prepared.accepted.terms {
+            variables.extend(terms.needs.variables(choice).map(|(name, text)| variable(name, text)));
+        }
         if !node.gpus.is_empty() {
             variables.push(variable(VISIBLE_GPUS, gpus.join(",")));
         }
@@ -147,7 +151,7 @@ impl Launcher {
                 None => (accepted.environment, self.control.read_blob(accepted.environment)?),
             };
         let is_replaced = |name: &[u8]| {
-            OWN_VARIABLES.iter().any(|own| own.as_bytes() == name)
+            OWN_VARIABLES.iter().chain(&GRANT_VARIABLES).any(|own| own.as_bytes() == name)
                 || (name == VISIBLE_GPUS.as_bytes() && !node.gpus.is_empty())
         };
         let mut environment: Vec<Bytes> = (self.environment.insert(stored).1)

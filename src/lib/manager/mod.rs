@@ -8,6 +8,7 @@ mod clients;
 mod cycle;
 mod engine;
 mod launch;
+mod liaison;
 mod link;
 mod local;
 mod logging;
@@ -21,6 +22,7 @@ use nix::sys::signal::Signal;
 
 use crate::config::Config;
 use crate::control::Control;
+use crate::pool::Membership;
 use crate::sys::channel;
 use crate::sys::lock::Lock;
 use crate::sys::wait::{self, Signals};
@@ -29,6 +31,7 @@ use crate::wire::manager::{Answer, Ask, Notice};
 use chores::Chores;
 use clients::Client;
 use cycle::Core;
+use liaison::Liaison;
 use logging::Log;
 
 const RELOAD_AFTER_ERROR: Duration = Duration::from_secs(1);
@@ -57,6 +60,7 @@ struct Manager {
     notice: Notice,
     log: Log,
     chores: Chores,
+    liaison: Liaison,
     listener: UnixListener,
     signals: Signals,
     clients: Vec<Client>,
@@ -93,8 +97,10 @@ pub fn run(control: Control, lock: Lock, tenure: Tenure) -> Result<()> {
     let log = Log::start(&control, config.log_level, tenure == Tenure::Foreground);
     log::info!("gridmill {} is managing {}", notice.version, control.root().display());
     let descriptors = process::raise_file_limit()?;
+    let chores = Chores::start(&control)?;
     let mut manager = Manager {
-        chores: Chores::start(&control)?,
+        liaison: Liaison::new(Membership::of(control.pool_home(config.clone())), chores.waker.clone()),
+        chores,
         listener: channel::listen(&control.manager_socket())?,
         control,
         stays: tenure != Tenure::OnDemand,
@@ -123,6 +129,9 @@ pub fn run(control: Control, lock: Lock, tenure: Tenure) -> Result<()> {
         }
         manager.sleep()?;
     }
+    manager.liaison.leave();
+    // A statement may still be on its way to the pool, and must not follow the next manager's.
+    std::mem::forget(manager.lock);
     log::info!("stopped");
     Ok(())
 }
@@ -134,7 +143,9 @@ impl Manager {
         }
         // The old one goes first, so that its memory and its link are free.
         self.fail(String::new());
-        match Core::load(&self.control, &self.config, self.notice.node.clone()) {
+        let loaded = Core::load(&self.control, &self.config, self.notice.node.clone());
+        let membership = Membership::of(self.control.pool_home(self.config.clone()));
+        match loaded.and_then(|mut core| self.liaison.begin(membership, &mut core.engine).map(|()| core)) {
             Ok(core) => (self.core, self.loaded) = (Ok(core), Instant::now()),
             Err(error) => self.fail(format!("{error:#}")),
         }
@@ -166,7 +177,8 @@ impl Manager {
         }
         if let Ok(core) = &mut self.core {
             let before = core.position;
-            match core.turn() {
+            let turned = core.turn(self.liaison.updates());
+            match turned.and_then(|()| self.liaison.act(&mut core.engine)) {
                 Ok(()) if core.position == before => {}
                 Ok(()) => {
                     self.chores.journal_has_grown();
@@ -192,9 +204,12 @@ impl Manager {
             }
         }
         let patient = self.loaded.elapsed() < GREETING_PATIENCE;
+        // Whoever has waited for a job expects to find its resources free.
+        let is_settled = self.core.as_ref().map_or(true, |core| core.engine.account.is_settled());
+        let applied = if is_settled { self.chores.applied() } else { 0 };
         for client in &mut clients {
             if client.wants_situation
-                && !(patient && self.core.as_ref().is_ok_and(|core| !core.has_heard_from_nodes()))
+                && !(patient && self.core.as_ref().is_ok_and(|core| !core.has_heard_from_all()))
             {
                 client.wants_situation = false;
                 client.channel.post(&match &self.core {
@@ -202,7 +217,7 @@ impl Manager {
                     Err(why) => Answer::Refused(why.clone()),
                 });
             }
-            if client.release(self.chores.applied()) {
+            if client.release(applied) && is_settled {
                 self.chores.hurry();
             }
             client.channel.flush();
@@ -231,7 +246,8 @@ impl Manager {
             (Ask::ReadSwitches, Ok(core)) => {
                 self.control.switches().map(|read| core.switches = read)
             }
-            (Ask::ReadSwitches, Err(_)) => Ok(()),
+            (Ask::JoinPool, Ok(core)) => self.liaison.join(&mut core.engine),
+            (Ask::ReadSwitches | Ask::JoinPool, Err(_)) => Ok(()),
             (Ask::Reload, _) => self.reload(),
             (Ask::Restate, _) => {
                 self.load();
@@ -252,7 +268,7 @@ impl Manager {
     }
 
     fn idle_deadline(&self) -> Option<Instant> {
-        let idle = !self.stays && self.core.as_ref().is_ok_and(|core| core.engine.is_idle());
+        let idle = !self.stays && self.core.as_ref().is_ok_and(|core| core.engine.is_idle() && core.engine.account.is_settled());
         let timeout = Some(self.config.idle_timeout.0).filter(|seconds| idle && *seconds > 0)?;
         self.last_busy.checked_add(Duration::from_secs(timeout))
     }

@@ -1,3 +1,34 @@
-//! The pool.
+//! The pool: where the ledger is kept, and what its members do to keep it current.
 
+mod agent;
+mod directory;
 pub mod feed;
+mod membership;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+pub use agent::{Agent, Attention, Update};
+pub use membership::{Home, Membership};
+
+use crate::ledger::{Effect, Ledger, Operation};
+
+pub type Bell = Box<dyn Fn() + Send>;
+
+pub struct Answer {
+    /// As the operation left it.
+    pub ledger: Arc<Ledger>,
+    pub effect: Effect,
+}
+
+/// All that a member needs of a pool, wherever it is. A scheduling cycle takes one call.
+pub trait Pool: Send {
+    /// Applies an operation as one durable step. After an error it may have been applied or not.
+    fn call(&mut self, operation: &Operation) -> Result<Answer>;
+
+    /// Rings the bell when the ledger changes, and says how often to look nonetheless.
+    /// With no bell, stops watching.
+    fn watch(&mut self, bell: Option<Bell>) -> Duration;
+}

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::NodeSpec;
 use super::room::Room;
+use crate::config::Limit;
+use crate::ledger::Ask;
 use crate::job::units::{show_megabytes, show_seconds};
 use crate::job::{Class, Condition, Gate, Job, JobId, Relation, Shape, State, Task, Time, counted};
 
@@ -70,6 +72,17 @@ pub struct Situation {
     pub first_in_line: Option<u64>,
     pub nodes: Vec<NodeLoad>,
     pub queues: BTreeMap<String, QueueLoad>,
+    /// The pool's limits on all jobs, which decide what a job asks of it.
+    pub job_limits: Vec<Limit>,
+    pub shared: Vec<SharedWait>,
+}
+
+/// Why the pool withholds what some jobs ask for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SharedWait {
+    pub ask: Ask,
+    pub resumes: Option<JobId>,
+    pub reason: String,
 }
 
 impl Situation {
@@ -94,6 +107,11 @@ impl Situation {
         }
         if let Some(limit) = queue.max_running.filter(|limit| queue.running >= *limit) {
             return format!("queue {name} is at its limit of {}", counted(limit, "running job"));
+        }
+        if let Some(ask) = Ask::of(class, &self.job_limits)
+            && let Some(wait) = self.shared.iter().find(|it| it.resumes.is_none() && it.ask == ask)
+        {
+            return wait.reason.clone();
         }
         let usable = large_enough().filter(|node| node.drained.is_none() && node.worker.is_some());
         let node = &first.spec.name;

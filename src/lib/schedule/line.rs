@@ -1,15 +1,16 @@
-//! One queue's waiting jobs, grouped by owner and shape so that only each group's first is seen.
+//! One queue's waiting jobs, grouped by owner, shape and lot so that only each group's first is seen.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
 
+use super::Lot;
 use crate::job::{Class, Shape};
 
 /// Sorts by priority, highest first, then by age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rank {
+pub struct Rank {
     priority: Reverse<i32>,
     pub job: u64,
 }
@@ -24,11 +25,12 @@ impl Rank {
 struct Group {
     owner: Arc<str>,
     shape: Shape,
+    lot: Option<Lot>,
 }
 
 impl Group {
-    fn of(class: &Class) -> Group {
-        Group { owner: class.owner.clone(), shape: class.shape }
+    fn of(class: &Class, lot: Option<Lot>) -> Group {
+        Group { owner: class.owner.clone(), shape: class.shape, lot }
     }
 }
 
@@ -45,8 +47,8 @@ pub(super) struct Line {
 }
 
 impl Line {
-    pub fn insert(&mut self, rank: Rank, class: &Class) {
-        let group = Group::of(class);
+    pub fn insert(&mut self, rank: Rank, class: &Class, lot: Option<Lot>) {
+        let group = Group::of(class, lot);
         let Some(members) = self.groups.get_mut(&group) else {
             let group = Arc::new(group);
             self.heads.insert(rank, group.clone());
@@ -60,8 +62,8 @@ impl Line {
         }
     }
 
-    pub fn remove(&mut self, rank: Rank, class: &Class) {
-        let group = Group::of(class);
+    pub fn remove(&mut self, rank: Rank, class: &Class, lot: Option<Lot>) {
+        let group = Group::of(class, lot);
         let Some(members) = self.groups.get_mut(&group) else { return };
         if rank != members.first {
             members.rest.remove(&rank);
@@ -76,7 +78,7 @@ impl Line {
         }
     }
 
-    pub fn next(&self, from: Bound<Rank>) -> Option<(Rank, &Shape)> {
-        self.heads.range((from, Bound::Unbounded)).next().map(|(rank, group)| (*rank, &group.shape))
+    pub fn next(&self, from: Bound<Rank>) -> Option<(Rank, &Shape, Option<Lot>)> {
+        self.heads.range((from, Bound::Unbounded)).next().map(|(rank, group)| (*rank, &group.shape, group.lot))
     }
 }

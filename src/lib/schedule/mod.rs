@@ -5,19 +5,23 @@
 
 mod explain;
 mod line;
+mod lots;
 mod node;
 mod room;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-pub use explain::{NodeLoad, QueueLoad, Situation, explain_own_wait};
+pub use explain::{NodeLoad, QueueLoad, SharedWait, Situation, explain_own_wait};
+pub use line::Rank;
+pub use lots::{Allowance, Lot};
 pub use node::NodeSpec;
 
 use crate::config::Config;
 use crate::job::{AttemptId, Class, Shape, Time};
-use line::{Line, Rank};
+use line::Line;
+use lots::Fit;
 use node::{Node, Reservation};
 
 /// How many blocked groups a pass looks past before it gives up on backfill.
@@ -52,7 +56,7 @@ pub struct Scheduler {
     nodes: Vec<Node>,
     queues: BTreeMap<Arc<str>, Queue>,
     /// Suspended attempts that want their cores back. They go before anything that waits.
-    continuing: BTreeSet<(AttemptId, NodeIndex)>,
+    continuing: BTreeMap<(AttemptId, NodeIndex), Option<Lot>>,
     bookings_made: u64,
 }
 
@@ -63,6 +67,8 @@ pub struct Pass {
     blocked: usize,
     reservations: Vec<(NodeIndex, Reservation)>,
     reserved_slots: BTreeMap<Arc<str>, u32>,
+    allowances: BTreeMap<Lot, Allowance>,
+    withheld: BTreeMap<Lot, Option<Fit>>,
 }
 
 /// A job that fits now. Nothing is taken until [`Scheduler::book`].
@@ -71,6 +77,7 @@ pub struct Offer {
     pub job: u64,
     pub node: NodeIndex,
     pub gpus: Vec<String>,
+    pub lot: Option<Lot>,
 }
 
 impl Scheduler {
@@ -99,20 +106,28 @@ impl Scheduler {
         self.nodes[node].open = open;
     }
 
+    pub fn is_open(&self, node: NodeIndex) -> bool {
+        self.nodes[node].open
+    }
+
     /// Whether a job may take the place of one that ends there. Not on a node that is booked
     /// beyond its size, which must come down to it first.
     pub fn allows_succession(&self, node: NodeIndex) -> bool {
         self.nodes[node].open && !self.nodes[node].is_overbooked()
     }
 
-    pub fn enqueue(&mut self, job: u64, priority: i32, class: &Class) {
-        let queue = self.queues.entry(class.queue.clone()).or_default();
-        queue.line.insert(queue.rank(job, priority), class);
+    pub fn rank(&self, job: u64, priority: i32, class: &Class) -> Rank {
+        self.queues.get(&class.queue).map_or(Rank::new(priority, job), |it| it.rank(job, priority))
     }
 
-    pub fn dequeue(&mut self, job: u64, priority: i32, class: &Class) {
+    pub fn enqueue(&mut self, job: u64, priority: i32, class: &Class, lot: Option<Lot>) {
+        let queue = self.queues.entry(class.queue.clone()).or_default();
+        queue.line.insert(queue.rank(job, priority), class, lot);
+    }
+
+    pub fn dequeue(&mut self, job: u64, priority: i32, class: &Class, lot: Option<Lot>) {
         if let Some(queue) = self.queues.get_mut(&class.queue) {
-            queue.line.remove(queue.rank(job, priority), class);
+            queue.line.remove(queue.rank(job, priority), class, lot);
         }
     }
 
@@ -154,47 +169,73 @@ impl Scheduler {
     }
 
     /// A suspended attempt lends its cores, and keeps its memory and GPUs.
-    pub fn suspend(&mut self, attempt: AttemptId, node: NodeIndex, continuing: bool) {
+    pub fn suspend(&mut self, attempt: AttemptId, node: NodeIndex, continuing: bool, lot: Option<Lot>) {
         self.nodes[node].suspend(attempt);
         if continuing {
-            self.continuing.insert((attempt, node));
+            self.continuing.insert((attempt, node), lot);
         } else {
             self.continuing.remove(&(attempt, node));
         }
     }
 
     /// Begins a pass. Gives the suspended attempts that have their cores again.
-    pub fn begin(&mut self, now: Time) -> (Pass, Vec<AttemptId>) {
+    pub fn begin(
+        &mut self,
+        now: Time,
+        allowances: BTreeMap<Lot, Allowance>,
+    ) -> (Pass, Vec<(AttemptId, NodeIndex, Option<Lot>)>) {
         let mut pass = Pass {
             now,
             from: Bound::Unbounded,
             blocked: 0,
             reservations: Vec::new(),
             reserved_slots: BTreeMap::new(),
+            allowances,
+            withheld: BTreeMap::new(),
         };
         let mut resumed = Vec::new();
-        for &(attempt, index) in &self.continuing {
+        self.continuing.retain(|&(attempt, index), &mut lot| {
             let node = &mut self.nodes[index];
             let first_in_turn = pass.reservations.iter().all(|(other, _)| *other != index);
-            if first_in_turn && node.resume(attempt) {
-                resumed.push(attempt);
-            } else if let Some(reservation) = node.reserve_to_resume(attempt, now) {
-                pass.reservations.push((index, reservation));
+            let fits = first_in_turn && node.can_resume(attempt);
+            match lot.map(|lot| (lot, pass.allowances.get(&lot))) {
+                Some((lot, None)) => drop(pass.withheld.insert(lot, fits.then_some(Fit::Resume))),
+                None | Some((_, Some(Allowance::Offered(_)))) if fits => {
+                    node.resume(attempt);
+                    lot.into_iter().for_each(|lot| pass.use_offer(lot));
+                    resumed.push((attempt, index, lot));
+                    return false;
+                }
+                _ => pass.reservations.extend(node.reserve_to_resume(attempt, now).map(|it| (index, it))),
             }
-        }
-        self.continuing.retain(|(attempt, _)| !resumed.contains(attempt));
+            true
+        });
         (pass, resumed)
     }
 
     /// The next job to start. The caller books it or takes it out of line before asking again.
     pub fn next(&self, pass: &mut Pass) -> Option<Offer> {
         while pass.blocked < BACKFILL_DEPTH && self.nodes.iter().any(Node::has_a_free_core) {
-            let (rank, shape, queue) = self.next_in_line(pass)?;
-            if let Some((node, gpus)) = self.place(shape, pass) {
-                pass.from = Bound::Included(rank);
-                return Some(Offer { job: rank.job, node, gpus });
-            }
+            let (rank, shape, lot, queue) = self.next_in_line(pass)?;
             pass.from = Bound::Excluded(rank);
+            let allowance = lot.map(|lot| pass.allowances.get(&lot).copied().ok_or(lot));
+            if let Some(Err(lot)) = allowance {
+                // However many wait for the pool, they hide no job that does not.
+                pass.withheld.entry(lot).or_default();
+                if pass.withheld[&lot].is_none()
+                    && self.place(shape, pass.now, &mut pass.reservations.clone()).is_some()
+                {
+                    pass.withheld.insert(lot, Some(Fit::Start(queue.clone(), *shape)));
+                }
+                continue;
+            }
+            if allowance != Some(Ok(Allowance::Roomless))
+                && let Some((node, gpus)) = self.place(shape, pass.now, &mut pass.reservations)
+            {
+                pass.from = Bound::Included(rank);
+                lot.into_iter().for_each(|lot| pass.use_offer(lot));
+                return Some(Offer { job: rank.job, node, gpus, lot });
+            }
             pass.blocked += 1;
             if pass.reservations.len() < MAX_RESERVATIONS
                 && let Some(reservation) = self.reserve(shape, pass.now)
@@ -206,22 +247,22 @@ impl Scheduler {
         None
     }
 
-    fn next_in_line(&self, pass: &Pass) -> Option<(Rank, &Shape, &Arc<str>)> {
+    fn next_in_line(&self, pass: &Pass) -> Option<(Rank, &Shape, Option<Lot>, &Arc<str>)> {
         self.queues
             .iter()
             .filter(|(name, queue)| {
                 queue.free_slots() > pass.reserved_slots.get(*name).copied().unwrap_or(0)
             })
             .filter_map(|(name, queue)| {
-                queue.line.next(pass.from).map(|(rank, shape)| (rank, shape, name))
+                queue.line.next(pass.from).map(|(rank, shape, lot)| (rank, shape, lot, name))
             })
             .min_by_key(|(rank, ..)| *rank)
     }
 
-    fn place(&self, shape: &Shape, pass: &mut Pass) -> Option<(NodeIndex, Vec<String>)> {
-        let ends = shape.wall_time_s.map(|limit| pass.now.plus_seconds(limit));
+    fn place(&self, shape: &Shape, now: Time, reservations: &mut [(NodeIndex, Reservation)]) -> Option<(NodeIndex, Vec<String>)> {
+        let ends = shape.wall_time_s.map(|limit| now.plus_seconds(limit));
         self.open_nodes().find_map(|(index, node)| {
-            let reserved = pass.reservations.iter_mut().filter(|(on, _)| *on == index);
+            let reserved = reservations.iter_mut().filter(|(on, _)| *on == index);
             Some((index, node.fit(shape, ends, reserved.map(|(_, reservation)| reservation))?))
         })
     }
@@ -251,6 +292,8 @@ impl Scheduler {
             first_in_line: first.min().map(|rank| rank.job),
             nodes: self.nodes.iter().map(Node::load).collect(),
             queues: queues.collect(),
+            job_limits: Vec::new(),
+            shared: Vec::new(),
         }
     }
 }

@@ -59,6 +59,7 @@ struct Booking {
 }
 
 /// Room that later jobs must leave alone, unless they end by `at`.
+#[derive(Clone)]
 pub(super) struct Reservation {
     at: Time,
     /// The booking whose end it waits for.
@@ -92,6 +93,13 @@ impl Node {
 
     pub fn has_a_free_core(&self) -> bool {
         self.open && self.free.cores > 0
+    }
+
+    /// How many jobs of a shape fit now, going by cores and memory.
+    pub fn room_for(&self, shape: &Shape) -> u32 {
+        let Some(claim) = self.free.claim(shape, self.spec.cores) else { return 0 };
+        let by_memory = self.free.memory_mb.checked_div(claim.memory_mb).unwrap_or(i64::MAX);
+        (self.free.cores / claim.cores.max(1)).min(by_memory).try_into().unwrap_or(u32::MAX)
     }
 
     /// The GPUs for a shape that fits now and delays no reservation, whose spare room it then uses.
@@ -170,16 +178,18 @@ impl Node {
         }
     }
 
-    /// Takes a suspended attempt's cores again, if they are free. On a node that has shrunk
-    /// below its needs, all the cores will do.
-    pub fn resume(&mut self, attempt: AttemptId) -> bool {
-        let Some(booking) = self.bookings.get_mut(&attempt) else { return false };
-        let fits = booking.lent_cores.min(self.spec.cores.into()) <= self.free.cores;
-        if fits {
+    /// On a node that has shrunk below its needs, all the cores will do.
+    pub fn can_resume(&self, attempt: AttemptId) -> bool {
+        let lent = self.bookings.get(&attempt).map(|booking| booking.lent_cores);
+        lent.is_some_and(|cores| cores.min(self.spec.cores.into()) <= self.free.cores)
+    }
+
+    /// Takes a suspended attempt's cores again.
+    pub fn resume(&mut self, attempt: AttemptId) {
+        if let Some(booking) = self.bookings.get_mut(&attempt) {
             booking.claim.cores = std::mem::take(&mut booking.lent_cores);
             self.free.cores -= booking.claim.cores;
         }
-        fits
     }
 
     pub fn load(&self) -> NodeLoad {

@@ -1,5 +1,7 @@
 //! The scheduler's rules, one small site at a time.
 
+use std::collections::BTreeSet;
+
 use super::*;
 use crate::job::{Job, JobId, sample};
 
@@ -30,15 +32,15 @@ impl Site {
     fn submit(&mut self, jobs: &[&str]) -> Vec<u64> {
         for fields in jobs {
             let job = sample::job(self.jobs.len() as u64 + 1, fields);
-            self.scheduler.enqueue(job.number, job.priority, &job.class);
+            self.scheduler.enqueue(job.number, job.priority, &job.class, None);
             self.jobs.insert(job.number, job);
         }
-        let (mut pass, resumed) = self.scheduler.begin(self.now);
-        let mut started: Vec<u64> = resumed.iter().map(|attempt| attempt.id.job).collect();
+        let (mut pass, resumed) = self.scheduler.begin(self.now, BTreeMap::new());
+        let mut started: Vec<u64> = resumed.iter().map(|(attempt, ..)| attempt.id.job).collect();
         while let Some(offer) = self.scheduler.next(&mut pass) {
             let job = &self.jobs[&offer.job];
             let ends = job.class.shape.wall_time_s.map(|limit| self.now.plus_seconds(limit));
-            self.scheduler.dequeue(job.number, job.priority, &job.class);
+            self.scheduler.dequeue(job.number, job.priority, &job.class, None);
             self.scheduler.book(attempt(job.number), offer.node, &job.class, &offer.gpus, ends);
             started.push(job.number);
             self.offers.insert(job.number, offer);
@@ -95,9 +97,9 @@ fn a_full_queue_holds_back_only_its_own_jobs() {
 fn a_suspended_job_lends_its_cores_and_is_first_to_get_them_back() {
     let mut site = Site::new("", &[2]);
     assert_eq!(site.submit(&[r#""cores":2,"memory_mb":900"#, "", "", ""]), [1]);
-    site.scheduler.suspend(attempt(1), 0, false);
+    site.scheduler.suspend(attempt(1), 0, false, None);
     assert_eq!(site.submit(&[]), [2, 3]);
-    site.scheduler.suspend(attempt(1), 0, true);
+    site.scheduler.suspend(attempt(1), 0, true, None);
     assert_eq!([site.end(2), site.end(3), site.end(1)], [vec![], vec![1], vec![4]]);
 }
 

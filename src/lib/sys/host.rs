@@ -21,6 +21,15 @@ pub fn boot_id() -> &'static str {
     &ID
 }
 
+/// The same for processes whose ids mean the same: one boot, and one set of namespaces.
+pub fn process_scope() -> &'static str {
+    static SCOPE: LazyLock<String> = LazyLock::new(|| {
+        let namespace = |kind| fs::read_link(format!("/proc/self/ns/{kind}")).unwrap_or_default();
+        format!("{} {} {}", boot_id(), namespace("pid").display(), namespace("time").display())
+    });
+    &SCOPE
+}
+
 /// The name of the effective user, or the number of one that has no name.
 pub fn user() -> &'static str {
     static NAME: LazyLock<String> = LazyLock::new(|| user_name(geteuid().as_raw()));

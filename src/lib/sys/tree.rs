@@ -12,6 +12,8 @@ pub struct Process {
     pub pid: i32,
     parent: i32,
     session: i32,
+    /// In ticks since the boot.
+    started: u64,
     pub stopped: bool,
 }
 
@@ -21,11 +23,12 @@ impl Process {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         // The name before the fields may hold anything, brackets included.
         let fields = str::from_utf8(stat.get(memchr::memrchr(b')', &stat)? + 2..)?).ok()?;
-        let fields: Vec<&str> = fields.splitn(19, ' ').collect();
+        let fields: Vec<&str> = fields.splitn(21, ' ').collect();
         let (state, threads) = (*fields.first()?, *fields.get(17)?);
         let (parent, session) = (fields.get(1)?.parse().ok()?, fields.get(3)?.parse().ok()?);
         let dead = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
-        (!dead).then_some(Process { pid, parent, session, stopped: matches!(state, "T" | "t") })
+        let (started, stopped) = (fields.get(19)?.parse().ok()?, matches!(state, "T" | "t"));
+        (!dead).then_some(Process { pid, parent, session, started, stopped })
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -48,6 +51,24 @@ impl Process {
         let text = fs::read(format!("/proc/{}/{file}", self.pid)).ok()?;
         let text = String::from_utf8_lossy(&text);
         keys.iter().map(|key| super::hardware::number_after(&text, key)).sum()
+    }
+}
+
+/// With its id, this names a process for good.
+pub fn start_time(pid: i32) -> Option<u64> {
+    Process::read(pid).map(|process| process.started)
+}
+
+/// False when in doubt, as for another user's process that `/proc` hides.
+pub fn has_ended(pid: i32, started: u64) -> bool {
+    match start_time(pid) {
+        Some(now) => now != started,
+        None if pid <= 0 => false,
+        None => {
+            let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+            memchr::memmem::find(&stat, b") Z ").is_some()
+                || kill(Pid::from_raw(pid), None) == Err(nix::errno::Errno::ESRCH)
+        }
     }
 }
 

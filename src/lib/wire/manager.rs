@@ -11,6 +11,8 @@ pub enum Ask {
     Situation,
     /// The site was paused or resumed, or a node drained or resumed.
     ReadSwitches,
+    /// The site has begun to use its pool.
+    JoinPool,
     /// Read the configuration again.
     Reload,
     /// Read the jobs again, after a repair.

@@ -4,4 +4,5 @@
 //! and any other change needs a new [`worker::VERSION`].
 
 pub mod manager;
+pub mod seal;
 pub mod worker;

@@ -28,7 +28,8 @@ impl Engine {
     pub(super) fn tend_followers(&mut self, now: Time, may_start: bool) {
         for (number, pace) in self.paces.clone() {
             let Some(job) = self.job(number) else { continue };
-            let wanted =
+            // A follower would start without the pool's word.
+            let wanted = self.account.ask(&job.class).is_none() &&
                 may_start && !self.scheduler.is_outranked(number, job.priority, &job.class);
             let repeatable = job.class.requeue == Some(true);
             let per_slot = (WORK_AHEAD_MS / pace.max(1)).min(MAX_FOLLOWERS_PER_SLOT) as usize;
@@ -53,12 +54,12 @@ impl Engine {
                 for _ in followers.len()..begun * per_slot {
                     let next = self.job(number).and_then(Job::next_attempt);
                     let Some((attempt, _)) = next.filter(|(_, time)| *time <= now) else { break };
-                    let on = self.placement(node, Vec::new());
+                    let on = self.placement(node, Vec::new(), 0);
                     let event = Event::Assigned { attempt: attempt.attempt, on };
                     self.record(Change::new(attempt.id, now, event));
                     self.live.insert(attempt, Live { node, begun: false, told: None });
                     self.orders
-                        .push((node, Order::Start { attempt, gpus: Vec::new(), follows: true }));
+                        .push((node, Order::Start { attempt, gpus: Vec::new(), choice: 0, follows: true }));
                 }
             }
         }

@@ -3,8 +3,11 @@
 //! It does no I/O and reads no clock. Its caller makes the changes durable before it carries out
 //! the orders, or else throws the engine away and loads another.
 
+mod account;
+mod demand;
 mod followers;
 mod gates;
+mod pooling;
 mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,8 +16,9 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::job::{AttemptId, Change, Class, Event, Job, Placement, State, Task, Time};
-use crate::schedule::{NodeIndex, Scheduler};
+use crate::schedule::{Allowance, Lot, NodeIndex, Pass, Scheduler};
 use crate::wire::worker::{Begun, Control};
+use account::Account;
 use gates::Gates;
 
 /// Finds the jobs that have ended, which the engine does not keep.
@@ -22,7 +26,7 @@ pub type Archive<'a> = &'a mut dyn FnMut(u64) -> Result<Option<Job>>;
 
 #[derive(Debug, PartialEq)]
 pub enum Order {
-    Start { attempt: AttemptId, gpus: Vec<String>, follows: bool },
+    Start { attempt: AttemptId, gpus: Vec<String>, choice: u8, follows: bool },
     Control(AttemptId, Control),
     Acknowledge(Vec<AttemptId>),
     Sweep(Vec<Begun>),
@@ -30,8 +34,9 @@ pub enum Order {
 
 struct Entry {
     job: Job,
-    /// The priority with which it stands in the scheduler's line.
+    /// The priority with which it stands in the scheduler's line, and its lot there.
     in_line: Option<i32>,
+    lot: Option<Lot>,
     /// When its next task may start, if that is still to come.
     timer: Option<Time>,
 }
@@ -47,6 +52,7 @@ struct Live {
 #[derive(Default)]
 pub struct Engine {
     pub scheduler: Scheduler,
+    pub account: Account,
     jobs: BTreeMap<u64, Box<Entry>>,
     live: BTreeMap<AttemptId, Live>,
     /// The id of each node's worker, and whether it keeps the starts of its followers.
@@ -79,9 +85,9 @@ impl Engine {
         self.jobs.is_empty()
     }
 
-    /// Whether no job could start, however the running ones end.
+    /// Whether no job could start, here or in another cluster, however the running ones end.
     pub fn all_are_running(&self) -> bool {
-        self.jobs.len() == self.live.len()
+        self.account.holds.is_empty() && self.jobs.len() == self.live.len()
             && self.live.keys().all(|attempt| attempt.id.task.is_none())
     }
 
@@ -102,7 +108,7 @@ impl Engine {
             self.requested.insert(number);
         }
         self.stale.insert(number);
-        self.jobs.insert(number, Box::new(Entry { job, in_line: None, timer: None }));
+        self.jobs.insert(number, Box::new(Entry { job, in_line: None, lot: None, timer: None }));
     }
 
     /// Takes in a record that someone else wrote.
@@ -158,9 +164,18 @@ impl Engine {
             self.timers.pop_first();
             self.stale.insert(number);
         }
+        self.update_line(now);
+        if self.account.gives_up(now) {
+            self.withdraw_claims(|_, _| true);
+        }
+        let may_start = may_start && !self.account.is_joining();
         loop {
             self.update_line(now);
-            self.start_jobs(now, may_start);
+            if self.account.demands.by_lot.is_empty() {
+                self.run_pass(now, may_start, BTreeMap::new());
+            } else {
+                self.plan(now, may_start);
+            }
             // A start can be what another job depends on.
             if !self.gates.has_work() {
                 break;
@@ -169,31 +184,53 @@ impl Engine {
         }
         self.tend_followers(now, may_start);
         self.update_line(now);
+        self.state_to_pool(now);
         Ok(())
     }
 
-    fn start_jobs(&mut self, now: Time, may_start: bool) {
-        let (mut pass, resumed) = self.scheduler.begin(now);
-        for attempt in resumed {
-            self.record(Change::new(attempt.id, now, Event::Resumed));
-            self.rebook(attempt);
-            self.align(attempt);
-        }
-        while may_start && let Some(offer) = self.scheduler.next(&mut pass) {
-            if let Some((attempt, _)) = self.job(offer.job).and_then(Job::next_attempt) {
-                let on = self.placement(offer.node, offer.gpus.clone());
-                self.begin(attempt, offer.node, on, now);
-                let order = Order::Start { attempt, gpus: offer.gpus, follows: false };
-                self.orders.push((offer.node, order));
+    /// Also gives the lots that were overtaken.
+    fn run_pass(
+        &mut self,
+        now: Time,
+        may_start: bool,
+        allowances: BTreeMap<Lot, Allowance>,
+    ) -> (Pass, BTreeSet<Lot>) {
+        let (mut pass, resumed) = self.scheduler.begin(now, allowances);
+        for (attempt, node, lot) in resumed {
+            match lot {
+                Some(lot) => self.claim_to_resume(attempt, lot, node),
+                None => self.resume(attempt, now),
             }
+        }
+        let mut overtaken = BTreeSet::new();
+        while may_start && let Some(offer) = self.scheduler.next(&mut pass) {
+            overtaken.extend(self.overtaken_by(offer.lot, &pass));
             self.stale.insert(offer.job);
+            let next = self.job(offer.job).and_then(|job| self.account.next_unclaimed(job));
+            match (next, offer.lot) {
+                (Some((attempt, _)), Some(lot)) => self.claim(attempt, lot, offer, now),
+                (Some((attempt, _)), None) => self.start(attempt, offer.node, offer.gpus, 0, now),
+                (None, _) => {}
+            }
             self.update_line(now);
         }
+        (pass, overtaken)
     }
 
-    fn placement(&self, node: NodeIndex, gpus: Vec<String>) -> Placement {
+    fn start(&mut self, attempt: AttemptId, node: NodeIndex, gpus: Vec<String>, choice: u8, now: Time) {
+        self.begin(attempt, node, self.placement(node, gpus.clone(), choice), now);
+        self.orders.push((node, Order::Start { attempt, gpus, choice, follows: false }));
+    }
+
+    fn resume(&mut self, attempt: AttemptId, now: Time) {
+        self.record(Change::new(attempt.id, now, Event::Resumed));
+        self.rebook(attempt);
+        self.align(attempt);
+    }
+
+    fn placement(&self, node: NodeIndex, gpus: Vec<String>, choice: u8) -> Placement {
         let worker = self.workers.get(&node).map(|(id, _)| id.clone()).unwrap_or_default();
-        Placement { node: self.scheduler.node(node).name.clone(), worker, gpus }
+        Placement { node: self.scheduler.node(node).name.clone(), worker, gpus, choice }
     }
 
     fn begin(&mut self, attempt: AttemptId, node: NodeIndex, on: Placement, time: Time) {
@@ -201,6 +238,7 @@ impl Engine {
         let told = self.live.get(&attempt).and_then(|live| live.told);
         self.live.insert(attempt, Live { node, begun: true, told });
         self.rebook(attempt);
+        self.update_hold(attempt);
     }
 
     fn task(&self, attempt: AttemptId) -> Option<(&Job, &Task)> {
@@ -227,6 +265,8 @@ impl Engine {
 
     fn forget(&mut self, attempt: AttemptId) {
         if let Some(live) = self.live.remove(&attempt) {
+            self.account.claims.remove(&attempt);
+            self.drop_hold(attempt);
             self.scheduler.release(attempt, live.node);
         }
     }
@@ -234,6 +274,7 @@ impl Engine {
     /// Brings the bookings and the workers into line with what others have recorded.
     fn serve_requests(&mut self) {
         for number in std::mem::take(&mut self.requested) {
+            self.withdraw_claims(|attempt, _| attempt.id.job == number);
             let known: Vec<_> =
                 self.live.range(AttemptId::all_of(number)).map(|(id, _)| *id).collect();
             for attempt in known {
@@ -267,9 +308,12 @@ impl Engine {
     fn align(&mut self, attempt: AttemptId) {
         let Some((_, task)) = self.task(attempt) else { return };
         let (state, cancelling, continuing) = (task.state, task.cancelling, task.continuing);
+        // One that was about to continue begins that again.
+        self.account.claims.remove(&attempt);
+        let lot = self.update_hold(attempt);
         let Some(live) = self.live.get(&attempt) else { return };
         if state == State::Suspended {
-            self.scheduler.suspend(attempt, live.node, continuing);
+            self.scheduler.suspend(attempt, live.node, continuing, lot);
         }
         match state {
             _ if cancelling => self.tell(attempt, Control::Cancel),
@@ -292,16 +336,27 @@ impl Engine {
     fn update_line(&mut self, now: Time) {
         while let Some(number) = self.stale.pop_first() {
             let Some(entry) = self.jobs.get_mut(&number) else { continue };
-            let Entry { job, in_line, timer } = &mut **entry;
-            let not_before = job.next_attempt().map(|(_, time)| time);
+            let Entry { job, in_line, lot, timer } = &mut **entry;
+            let (account, class) = (&mut self.account, &job.class);
+            let not_before = account.next_unclaimed(job).map(|(_, time)| time);
             let standing = not_before.filter(|time| *time <= now).map(|_| job.priority);
-            if standing != *in_line {
-                if let Some(priority) = std::mem::replace(in_line, standing) {
-                    self.scheduler.dequeue(number, priority, &job.class);
+            let ask = standing.and_then(|_| account.ask(class));
+            let joins = ask.map(|ask| account.demands.lot(ask.into(), None));
+            if (standing, joins) != (*in_line, *lot) {
+                if let Some(priority) = *in_line {
+                    self.scheduler.dequeue(number, priority, class, *lot);
+                    let rank = self.scheduler.rank(number, priority, class);
+                    lot.iter().for_each(|lot| account.demands.enrol(*lot, rank, 0));
                 }
                 if let Some(priority) = standing {
-                    self.scheduler.enqueue(number, priority, &job.class);
+                    self.scheduler.enqueue(number, priority, class, joins);
                 }
+                (*in_line, *lot) = (standing, joins);
+            }
+            if let Some(lot) = joins {
+                let claimed = account.claims.range(AttemptId::all_of(number)).count() as u32;
+                let tasks = job.startable_count().saturating_sub(claimed).max(1);
+                account.demands.enrol(lot, self.scheduler.rank(number, job.priority, class), tasks);
             }
             if let Some(old) = std::mem::replace(timer, not_before.filter(|time| *time > now)) {
                 self.timers.remove(&(old, number));

@@ -1,0 +1,174 @@
+//! A pool that is a directory: read the latest ledger, apply the operation, and commit the result,
+//! or begin again if another member was quicker.
+
+mod records;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+
+use records::{Found, Listing, Records, Stamp};
+use super::{Answer, Bell, Pool};
+use crate::ledger::{Ledger, Operation};
+use crate::sys::files::{self, PathContext};
+use crate::sys::{self, wait};
+
+/// No event tells of a change that is made on another host.
+const POLL: Duration = Duration::from_millis(200);
+const SLOW_POLL: Duration = Duration::from_secs(1);
+/// After losing this many races a writer asks the others to wait, or a slow one might never win.
+const LOSSES_BEFORE_TURN: u32 = 3;
+const TURN_PATIENCE: Duration = Duration::from_millis(250);
+const COMMIT_PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Directory {
+    records: Records,
+    /// A file that notes that this pool has been seen, if others may be using it.
+    witness: Option<PathBuf>,
+    is_witnessed: bool,
+    /// The latest that was read, and whether it is a stand-in that has yet to be recorded.
+    known: Option<(Stamp, Arc<Ledger>, bool)>,
+    watcher: Option<RecommendedWatcher>,
+}
+
+impl Directory {
+    pub fn new(path: &Path, witness: Option<PathBuf>) -> Directory {
+        let records = Records { path: path.join("ledger") };
+        Directory { records, witness, is_witnessed: false, known: None, watcher: None }
+    }
+
+    fn pool(&self) -> &Path {
+        files::parent(&self.records.path)
+    }
+
+    /// A second ledger beneath a missing mount would grant every unit twice.
+    fn check_witness(&mut self, is_there: bool) -> Result<()> {
+        let Some(witness) = self.witness.as_ref().filter(|_| !(is_there && self.is_witnessed)) else {
+            return Ok(());
+        };
+        let own = [self.pool().as_os_str().as_encoded_bytes(), b"\n"].concat();
+        let has_seen_it = files::read_optional(witness)?.is_some_and(|noted| noted == own);
+        ensure!(
+            is_there || !has_seen_it,
+            "the ledger of the pool {} has vanished; mount it, or remove {} to begin a new one",
+            self.pool().display(),
+            witness.display()
+        );
+        if is_there && !has_seen_it {
+            files::replace_durably(witness, &own)?;
+        }
+        self.is_witnessed = is_there;
+        Ok(())
+    }
+
+    fn create(&self) -> Result<()> {
+        match fs::create_dir(self.pool()) {
+            Ok(()) => files::sync_directory(files::parent(self.pool()))?,
+            Err(_) if self.pool().is_dir() => {}
+            Err(error) => return Err(error).cannot("create the pool", self.pool()),
+        }
+        self.records.create()
+    }
+
+    /// None if a record went while it was being read.
+    fn latest(&mut self, listing: &Listing) -> Result<Option<(Arc<Ledger>, bool)>> {
+        let Some(&latest) = listing.numbers.last() else {
+            // One that was emptied under us has lost bookings, as if to damage.
+            let lost = self.known.as_ref().map(|(_, known, _)| known.version);
+            let fresh = lost.map(|version| Ledger::default().after_damage(version, sys::now()));
+            return Ok(Some((fresh.unwrap_or_default().into(), lost.is_some())));
+        };
+        if let Some((stamp, ledger, is_stand_in)) = &self.known
+            && ledger.version == latest
+            && self.records.stamp(latest) == Some(*stamp)
+        {
+            return Ok(Some((ledger.clone(), *is_stand_in)));
+        }
+        let (stamp, ledger, is_stand_in) = match self.records.read(latest)? {
+            Found::Intact(ledger, stamp) => (stamp, Arc::from(ledger), false),
+            Found::Damaged(stamp) => (stamp, self.salvage(listing, latest)?.into(), true),
+            Found::Gone => return Ok(None),
+        };
+        self.known = Some((stamp, ledger.clone(), is_stand_in));
+        Ok(Some((ledger, is_stand_in)))
+    }
+
+    fn salvage(&self, listing: &Listing, latest: u64) -> Result<Ledger> {
+        log::warn!("record {latest} of {} is damaged; using an earlier one", self.records.path.display());
+        let mut earlier = listing.numbers.iter().rev().skip(1).map(|it| self.records.read(*it));
+        let intact = earlier.find_map(|found| match found {
+            Ok(Found::Intact(ledger, _)) => Some(Ok(*ledger)),
+            Ok(_) => None,
+            Err(error) => Some(Err(error)),
+        });
+        Ok(intact.transpose()?.unwrap_or_default().after_damage(latest, sys::now()))
+    }
+
+    /// True if it had to wait for a writer that asked earlier.
+    fn give_way(listing: &Listing, own: Option<&Path>) -> bool {
+        let Some(first) = listing.turns.first().filter(|first| Some(first.as_path()) != own) else {
+            return false;
+        };
+        let is_done = || Ok::<_, ()>((!first.exists()).then_some(()));
+        // It has had its chance, and may be dead.
+        wait::until(TURN_PATIENCE, is_done) != Ok(None) || fs::remove_file(first).is_ok()
+    }
+}
+
+impl Pool for Directory {
+    fn call(&mut self, operation: &Operation) -> Result<Answer> {
+        let (began, mut losses) = (Instant::now(), 0);
+        let mut turn: Option<tempfile::NamedTempFile> = None;
+        while began.elapsed() < COMMIT_PATIENCE || losses < LOSSES_BEFORE_TURN {
+            let listing = self.records.list()?;
+            self.check_witness(listing.is_some())?;
+            let is_there = listing.is_some();
+            let listing = listing.unwrap_or_default();
+            if let Some((ledger, is_stand_in)) = self.latest(&listing)? {
+                let (next, effect) = ledger.apply(operation, sys::now())?;
+                let mends = is_stand_in && !matches!(operation, Operation::Look);
+                let Some(next) = next.or_else(|| mends.then(|| ledger.repeated())) else {
+                    return Ok(Answer { ledger, effect });
+                };
+                if !is_there {
+                    self.create()?;
+                } else if !Directory::give_way(&listing, turn.as_ref().map(|it| it.path()))
+                    && let Some(stamp) = self.records.commit(&next)?
+                {
+                    let ledger = Arc::new(next);
+                    self.known = Some((stamp, ledger.clone(), false));
+                    return Ok(Answer { ledger, effect });
+                }
+            }
+            losses += 1;
+            if losses >= LOSSES_BEFORE_TURN && is_there && turn.as_ref().is_none_or(|it| !it.path().exists()) {
+                turn = Some(self.records.ask_for_turn()?);
+            }
+        }
+        bail!("the pool {} is too busy to be written", self.pool().display())
+    }
+
+    fn watch(&mut self, bell: Option<Bell>) -> Duration {
+        self.watcher = bell.and_then(|bell| {
+            let handler = move |event: notify::Result<notify::Event>| {
+                let paths = event.map(|event| event.paths).unwrap_or_default();
+                let is_record = |path: &PathBuf| path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"0"));
+                // An overflow or an error has no path.
+                if paths.is_empty() || paths.iter().any(is_record) {
+                    bell();
+                }
+            };
+            let config = notify::Config::default().with_event_kinds(EventKindMask::CREATE);
+            let mut watcher = RecommendedWatcher::new(handler, config).ok()?;
+            watcher.watch(&self.records.path, RecursiveMode::NonRecursive).ok().map(|()| watcher)
+        });
+        if self.watcher.is_some() && files::is_local(&self.records.path) { SLOW_POLL } else { POLL }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,182 @@
+//! One cluster's place in a pool: its name there, and what its files declare.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::directory::Directory;
+use super::feed::Sources;
+use super::{Answer, Pool};
+use crate::config::{Config, Policies};
+use crate::job::Name;
+use crate::ledger::{Declaration, Identity, Ledger, Operation, Origin, Process, Role};
+use crate::sys::files::{self, PathContext};
+use crate::sys::{host, tree};
+
+const POLICY_FILE: &str = "lsb.globalpolicies";
+/// The cluster of those who use a pool with no control directory and name none.
+const FOREIGN: &str = "foreign";
+
+/// What a pool needs to know of a control directory.
+#[derive(Clone, PartialEq)]
+pub struct Home {
+    pub site: String,
+    pub config: Config,
+    /// Relative paths in it start from its directory.
+    pub config_path: PathBuf,
+    pub private_pool: PathBuf,
+    pub witness: PathBuf,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Membership {
+    pub directory: PathBuf,
+    pub cluster: Name,
+    home: Option<Home>,
+}
+
+/// What the files say. One that cannot be read declares nothing new, so the ledger keeps the old.
+#[derive(Default)]
+pub struct Declared {
+    pub declarations: Vec<Declaration>,
+    pub warnings: Vec<String>,
+    pub errors: Vec<String>,
+}
+
+impl Home {
+    fn resolve(&self, path: &Path) -> PathBuf {
+        files::parent(&self.config_path).join(path)
+    }
+}
+
+impl Membership {
+    pub fn of(home: Home) -> Membership {
+        let shared = home.config.pool.as_ref().map(|path| home.resolve(path));
+        // Sites on one host must not pass for one cluster.
+        let unnamed = || match shared {
+            Some(_) => format!("{}-{:.4}", host::name(), home.site),
+            None => host::name(),
+        };
+        Membership {
+            cluster: home.config.name.clone().unwrap_or_else(unnamed).into(),
+            directory: shared.unwrap_or_else(|| home.private_pool.clone()),
+            home: Some(home),
+        }
+    }
+
+    pub fn foreign(directory: &Path) -> Result<Membership> {
+        let directory = std::path::absolute(directory).cannot("find", directory)?;
+        Ok(Membership { directory, cluster: FOREIGN.into(), home: None })
+    }
+
+    /// Then its manager runs the scripts, and otherwise `gres serve`.
+    pub fn is_private(&self) -> bool {
+        self.home.as_ref().is_some_and(|home| home.config.pool.is_none())
+    }
+
+    /// False for the many sites that have never had a shared resource.
+    pub fn is_in_use(&self) -> bool {
+        let declares = |it: &Config| !it.resource.is_empty() || it.policy_file.is_some();
+        !self.is_private()
+            || self.home.as_ref().is_some_and(|home| declares(&home.config))
+            || self.directory.exists()
+    }
+
+    pub fn open(&self) -> Box<dyn Pool> {
+        let shared = self.home.as_ref().filter(|home| !self.is_private() && !home.site.is_empty());
+        Box::new(Directory::new(&self.directory, shared.map(|home| home.witness.clone())))
+    }
+
+    /// The id under which the cluster's manager is a member.
+    pub fn site(&self) -> &str {
+        self.home.as_ref().map_or("", |home| &home.site)
+    }
+
+    /// A member that lives while one of these processes does.
+    pub fn identity(&self, id: &str, role: Role, pids: &[i32]) -> Identity {
+        let pids = pids.iter().filter_map(|pid| Some((*pid, tree::start_time(*pid)?))).collect();
+        let process = Process { host: host::name(), scope: host::process_scope().into(), pids };
+        Identity { id: id.into(), cluster: self.cluster.clone(), role, process }
+    }
+
+    pub fn declared(&self) -> Declared {
+        let mut declared = Declared::default();
+        let origin = |id: String, path: &Path, cluster, overrides| Origin {
+            id,
+            file: path.display().to_string(),
+            cluster,
+            overrides,
+        };
+        let path = self.directory.join(POLICY_FILE);
+        // Clusters may have the pool at different paths.
+        declared.add(origin("pool".into(), POLICY_FILE.as_ref(), None, false), read_policies(&path, false));
+        if let Some(home) = &self.home {
+            let own = |kind, path: &Path, overrides| {
+                origin(format!("{}/{kind}", home.site), path, Some(self.cluster.clone()), overrides)
+            };
+            let path = home.config.policy_file.as_ref().map(|path| home.resolve(path));
+            let policies = path.as_ref().map_or_else(|| Ok(Policies::default()), |it| read_policies(it, true));
+            declared.add(own("policies", &path.unwrap_or_default(), false), policies);
+            let stanzas = Policies { resources: home.config.resource.clone(), ..Policies::default() };
+            declared.add(own("config", &home.config_path, true), Ok(stanzas));
+        }
+        declared
+    }
+
+    /// Only this cluster's own files can name a program to run, never the ledger.
+    pub fn sources(&self, ledger: &Ledger) -> Sources {
+        let mut resources: BTreeMap<_, _> =
+            ledger.all_settings().map(|(name, it)| (name.clone(), it.clone())).collect();
+        let mut sources = Sources { directory: self.directory.clone(), resources: BTreeMap::new(), own: [].into() };
+        if let Some(home) = &self.home {
+            sources.directory = home.config.elim_dir.as_ref().map_or(sources.directory, |it| home.resolve(it));
+            for (name, stanza) in &home.config.resource {
+                let runs = stanza.script.is_some() || stanza.server.is_some() || stanza.command.is_some();
+                if let Some(settings) = resources.get_mut(name).filter(|it| runs && it.source() == stanza.source()) {
+                    settings.script = stanza.script.as_ref().map(|path| home.resolve(path));
+                    (settings.server, settings.command) = (stanza.server.clone(), stanza.command.clone());
+                    sources.own.insert(name.clone());
+                }
+            }
+        }
+        Sources { resources, ..sources }
+    }
+}
+
+fn read_policies(path: &Path, is_required: bool) -> Result<Policies> {
+    let text = files::read_optional(path)?.or((!is_required).then(Vec::new));
+    let text = text.with_context(|| format!("policy_file: there is no {}", path.display()))?;
+    Policies::parse(&String::from_utf8_lossy(&text), &path.to_string_lossy())
+}
+
+impl Declared {
+    fn add(&mut self, origin: Origin, policies: Result<Policies>) {
+        match policies {
+            Ok(Policies { resources, limits, warnings }) => {
+                self.declarations.push(Declaration { origin, resources, limits });
+                self.warnings.extend(warnings);
+            }
+            Err(error) => self.errors.push(format!("{error:#}")),
+        }
+    }
+}
+
+impl dyn Pool + '_ {
+    /// Tells the ledger of the members on this host that have died, among those worth a look.
+    pub fn bury(&mut self, ledger: Arc<Ledger>, only_holders: bool) -> Result<Arc<Ledger>> {
+        let has_died = |Process { scope, pids, .. }: &Process| {
+            let mut pids = pids.iter().peekable();
+            scope == host::process_scope()
+                && pids.peek().is_some()
+                && pids.all(|(pid, started)| tree::has_ended(*pid, *started))
+        };
+        let members = ledger.present().filter(|(_, holds)| *holds || !only_holders);
+        let dead = Vec::from_iter(members.map(|(who, _)| who).filter(|who| has_died(&who.process)).cloned());
+        if dead.is_empty() {
+            return Ok(ledger);
+        }
+        self.call(&Operation::Depart(dead)).map(|Answer { ledger, .. }| ledger)
+    }
+}

@@ -1,0 +1,76 @@
+//! How a pass treats the jobs that need the pool, which it knows only by their lots.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use super::{Pass, Scheduler};
+use crate::job::Shape;
+
+/// Stands for all waiting jobs that ask the pool for the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Lot(NonZeroU64);
+
+impl Lot {
+    pub fn nth(number: u64) -> Lot {
+        Lot(NonZeroU64::MIN.saturating_add(number))
+    }
+}
+
+/// A lot that has none is passed over, and no room is kept for it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Allowance {
+    /// So many of its jobs may start.
+    Offered(u32),
+    /// The pool has enough for it but the nodes have not, so room is kept for it.
+    Roomless,
+}
+
+/// What a job that was passed over would have been given.
+pub(super) enum Fit {
+    Start(Arc<str>, Shape),
+    Resume,
+}
+
+impl Pass {
+    /// The lots that have been passed over so far, and whether a job of each would have fitted.
+    pub fn withheld(&self) -> impl Iterator<Item = (Lot, bool)> {
+        self.withheld.iter().map(|(lot, fit)| (*lot, fit.is_some()))
+    }
+
+    pub fn has_unused_offer(&self, lot: Lot) -> bool {
+        self.allowances.contains_key(&lot)
+    }
+
+    pub(super) fn use_offer(&mut self, lot: Lot) {
+        match self.allowances.get_mut(&lot) {
+            Some(Allowance::Offered(count @ 2..)) => *count -= 1,
+            _ => drop(self.allowances.remove(&lot)),
+        }
+    }
+}
+
+impl Scheduler {
+    /// How many jobs of a lot that was passed over could still start, now that the pass has ended.
+    pub fn room_for(&self, pass: &Pass, lot: Lot) -> u32 {
+        match pass.withheld.get(&lot).and_then(Option::as_ref) {
+            Some(Fit::Start(queue, shape)) => {
+                let room = self.open_nodes().map(|(_, node)| node.room_for(shape)).fold(0, u32::saturating_add);
+                room.min(self.queues.get(queue).map_or(0, |queue| queue.free_slots()))
+            }
+            Some(Fit::Resume) => {
+                let mut waiting = self.continuing.iter().filter(|(_, own)| **own == Some(lot));
+                waiting.any(|((attempt, node), _)| self.nodes[*node].can_resume(*attempt)).into()
+            }
+            None => 0,
+        }
+    }
+
+    pub fn free_cores(&self) -> u32 {
+        let one = Shape { cores: 1, ..Shape::default() };
+        self.open_nodes().map(|(_, node)| node.room_for(&one)).fold(0, u32::saturating_add)
+    }
+
+    pub fn has_an_open_node(&self) -> bool {
+        self.open_nodes().next().is_some()
+    }
+}
