@@ -3,6 +3,8 @@
 pub mod cgroup;
 pub mod channel;
 pub mod files;
+#[allow(unsafe_code)]
+pub mod group;
 pub mod hardware;
 pub mod host;
 pub mod lock;
