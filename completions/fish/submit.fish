@@ -6,7 +6,7 @@ complete -c submit -l dir -d 'The control directory [default: $XDG_STATE_HOME/gr
 complete -c submit -s J -l job-name -d 'Name the job [default: the program\'s name]' -r
 complete -c submit -s a -l array -d 'Run a task for each index, as in 1-100, 0-90:10 or 1,5,9; %N at the end runs N at a time' -r
 complete -c submit -s p -l partition -l queue -d 'Put it in this queue' -r
-complete -c submit -s A -l account -d 'Record its usage under this account' -r
+complete -c submit -s A -l account -d 'Record its usage under this account, which is also its project in the pool' -r
 complete -c submit -s c -l cpus-per-task -d 'Cores for each process' -r
 complete -c submit -s n -l ntasks -d 'Book cores for this many processes; the command still runs once' -r
 complete -c submit -s N -l nodes -d 'Nodes; a local queue takes only 1' -r
@@ -15,6 +15,9 @@ complete -c submit -l mem-per-cpu -d 'Memory for each core' -r
 complete -c submit -s t -l time -d 'Time limit: minutes, or 90s, 2h, 1:30:00, 1-12:00:00; 0 is none' -r
 complete -c submit -s G -l gpus -d 'GPUs: a whole number, or a share of one such as 0.5' -r
 complete -c submit -l gres -d 'The same, written gpu:N' -r
+complete -c submit -s r -l resource -d 'Shared resources, as in solver=2,db=1; an amount may end in /job, /host or /core' -r
+complete -c submit -s R -l rusage -d 'The same in LSF\'s form: rusage[new=1:duration=2:decay=1||old=1]' -r
+complete -c submit -s L -l licenses -d 'The same in Slurm\'s form: solver:2,db' -r
 complete -c submit -s i -l input -d 'Standard input [default: /dev/null]' -r -F
 complete -c submit -s o -l output -d 'Standard output and, without -e, standard error [default: in the work directory]' -r -F
 complete -c submit -s e -l error -d 'Standard error' -r -F

@@ -15,6 +15,7 @@ mod gridmill;
 mod manual;
 mod output;
 mod queue;
+mod request;
 mod show;
 mod submit;
 mod table;

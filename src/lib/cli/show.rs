@@ -178,6 +178,8 @@ fn describe(detail: &Detail) -> Table {
             .then(|| format!("up to {} on failure", counted(detail.retries, "time"))),
         detail.requeue.then(|| "if its node is lost".into()),
     ];
+    let had_a_choice = row.resources.as_ref().is_some_and(|needs| needs.choices().len() > 1);
+    let granted = detail.granted.iter().flatten().filter(|_| had_a_choice);
     let first_task = if row.array.is_some() { " (first task)" } else { "" };
     let fields = [
         ("reason", row.reason.as_deref().map(str::to_owned)),
@@ -196,6 +198,8 @@ fn describe(detail: &Detail) -> Table {
         ("account", row.account.as_deref().map(str::to_owned)),
         ("priority", (row.priority != 0).then(|| row.priority.to_string())),
         ("needs", Some(format!("{shape}{}", limit.unwrap_or_default()))),
+        ("resources", row.resources.as_ref().map(ToString::to_string)),
+        ("granted", joined(granted.map(|(name, amount)| format!("{name}={amount}")).collect())),
         ("dependency", detail.dependency.clone()),
         ("begin", detail.begin.map(|time| local_time(time).to_string())),
         ("runs again", joined(again.into_iter().flatten().collect())),

@@ -84,6 +84,16 @@ impl Default for Node {
     }
 }
 
+/// Of a cluster, node or queue.
+pub fn check_name(name: &str) -> Result<()> {
+    let plain = name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+    ensure!(
+        plain && name.starts_with(char::is_alphanumeric) && name.len() <= 64,
+        "{name:?} cannot be a name: use up to 64 letters, digits, dots, dashes and underscores"
+    );
+    Ok(())
+}
+
 impl Config {
     /// `origin` names the file in errors.
     pub fn parse(text: &str, origin: &str) -> Result<Config> {
@@ -102,11 +112,7 @@ impl Config {
 
     fn validate(&self) -> Result<()> {
         for name in self.name.iter().chain(&self.node.name).chain(self.queue.keys()) {
-            let plain = name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
-            ensure!(
-                plain && name.starts_with(char::is_alphanumeric) && name.len() <= 64,
-                "{name:?} cannot be a name: use up to 64 letters, digits, dots, dashes and underscores"
-            );
+            check_name(name)?;
         }
         self.queue(&self.default_queue).context("default_queue")?;
         for (name, queue) in &self.queue {

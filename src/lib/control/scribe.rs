@@ -17,7 +17,9 @@ use serde::Serialize;
 use super::line::{self, Record};
 use super::mark::Mark;
 use super::{ALL_JOBS, Control, Position};
-use crate::job::{Accepted, Amount, Cause, Change, Event, Gpus, JobId, Name, Needs, Shape, Time, Usage, printable};
+use crate::job::{
+    Accepted, Amount, Cause, Change, Event, Gpus, JobId, Name, Needs, Shape, Time, Usage, printable,
+};
 use crate::sys::files::{self, PathContext};
 use crate::sys::lock::Lock;
 

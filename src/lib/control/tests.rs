@@ -35,7 +35,16 @@ impl Scratch {
     fn run(&self, job: u64, task: Option<u32>) {
         let (id, attempt, started) = (JobId { job, task }, 1, Time::from_millis(5));
         let (node, outcome) = ("n".into(), Outcome::default());
-        let end = Event::Ended { attempt, node, started, outcome, retry_at: None, requeued: false };
+        let end = Event::Ended {
+            attempt,
+            node,
+            started,
+            outcome,
+            retry_at: None,
+            requeued: false,
+            denied: false,
+            choice: 0,
+        };
         let events = [Event::Started { attempt, on: Placement::default() }, end];
         self.append(events.map(|event| Change::new(id, started, event)).into());
     }
@@ -237,7 +246,7 @@ fn the_index_format_does_not_change_unnoticed() {
     job.apply(&Change::new(JobId { job: 1, task: Some(1) }, Time::ZERO, start));
     let checksum = crc32fast::hash(&shard::encode(&[job]).unwrap());
     assert_eq!(
-        checksum, 2_583_966_230,
+        checksum, 1_053_968_199,
         "the encoding has changed: change shard::MAGIC, and then this number"
     );
 }

@@ -113,9 +113,9 @@ impl Description {
         }
     }
 
-    /// Adds a request for resources, whose `mem` is the job's memory.
-    pub fn add_resources(&mut self, request: &Needs) -> Result<()> {
-        let (needs, memory) = self.resources.take().unwrap_or_default().and(request)?.split_off_memory()?;
+    /// Sets its request for resources, in which `mem` is the job's memory.
+    pub fn ask_for(&mut self, request: &Needs) -> Result<()> {
+        let (needs, memory) = request.split_off_memory()?;
         self.resources = Some(needs).filter(|needs| !needs.is_empty());
         if let Some(memory) = memory {
             let size = memory.total(Per::Job, self.cores.unwrap_or(1), self.nodes.unwrap_or(1));

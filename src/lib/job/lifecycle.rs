@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::array::Array;
 use super::{
-    Accepted, ArraySpec, AttemptId, Cause, Change, Counts, Digest, Event, Gate, JobId, Outcome, Placement,
-    Shape, Span, State, Task, Terms, Time,
+    Accepted, ArraySpec, AttemptId, Cause, Change, Counts, Digest, Event, Gate, JobId, Outcome,
+    Placement, Shape, Span, State, Task, Terms, Time,
 };
 
 /// How often a job that allows it runs again because its node was lost.
@@ -255,10 +255,12 @@ impl Job {
     /// All that could start together, in order.
     pub fn next_attempts(&self) -> impl Iterator<Item = (AttemptId, Time)> {
         let tasks = match &self.tasks {
-            Tasks::One(task) => Either::Left(task.is_startable().then_some((None, task)).into_iter()),
-            Tasks::Many(array) => {
-                Either::Right(array.startable().map(|(at, task)| (Some(array.spec.index_at(at)), task)))
+            Tasks::One(task) => {
+                Either::Left(task.is_startable().then_some((None, task)).into_iter())
             }
+            Tasks::Many(array) => Either::Right(
+                array.startable().map(|(at, task)| (Some(array.spec.index_at(at)), task)),
+            ),
         };
         tasks.map(|(index, task)| {
             let id = JobId { job: self.number, task: index };
@@ -270,7 +272,9 @@ impl Job {
     pub fn startable_count(&self) -> u32 {
         match &self.tasks {
             Tasks::One(task) => task.is_startable().into(),
-            Tasks::Many(array) => array.counts.of(State::Queued).saturating_sub(array.gated).min(array.room()),
+            Tasks::Many(array) => {
+                array.counts.of(State::Queued).saturating_sub(array.gated).min(array.room())
+            }
         }
     }
 
@@ -296,9 +300,11 @@ impl Job {
             failed && task.retries_used < class.retries && !(lost && class.requeue == Some(false));
         let Placement { node, choice, .. } = task.placement().cloned().unwrap_or_default();
         let exit_code = outcome.exit_code.filter(|_| failed && outcome.cause == Some(Cause::Exit));
-        let denial = exit_code.and_then(|code| Some((code, class.terms.as_ref()?.denial(choice, code)?)));
+        let denial =
+            exit_code.and_then(|code| Some((code, class.terms.as_ref()?.denial(choice, code)?)));
         if let Some((code, denial)) = denial {
-            outcome.message = Some(format!("exited with code {code}: it was denied {}", denial.resource));
+            outcome.message =
+                Some(format!("exited with code {code}: it was denied {}", denial.resource));
         }
         let denial = denial.map(|(_, denial)| denial).filter(|it| task.denials < it.requeues);
         let retry_at = match denial {
@@ -307,8 +313,16 @@ impl Job {
             None => retried.then(|| ended.plus_seconds(class.retry_delay_s)),
         };
         let (number, denied) = (attempt.attempt, denial.is_some());
-        let event =
-            Event::Ended { attempt: number, node, started, outcome, retry_at, requeued, denied, choice };
+        let event = Event::Ended {
+            attempt: number,
+            node,
+            started,
+            outcome,
+            retry_at,
+            requeued,
+            denied,
+            choice,
+        };
         Some(Change::new(attempt.id, ended, event))
     }
 }

@@ -141,7 +141,10 @@ impl Needs {
     /// The variables by which a job learns which alternative it was granted.
     pub fn variables(&self, place: u8) -> [(&'static str, String); 2] {
         let joined = |within: char, between: &str| {
-            self.choice(place).iter().map(|it| format!("{}{within}{}", it.name, it.amount)).join(between)
+            self.choice(place)
+                .iter()
+                .map(|it| format!("{}{within}{}", it.name, it.amount))
+                .join(between)
         };
         [(GRANT_VARIABLES[0], joined('=', ",")), (GRANT_VARIABLES[1], joined(' ', " "))]
     }

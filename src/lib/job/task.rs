@@ -223,7 +223,16 @@ impl Task {
                 self.state = State::Running;
                 self.details_mut().started = Some(time);
             }
-            Event::Ended { attempt, node, started, outcome, retry_at, requeued, denied, choice } => {
+            Event::Ended {
+                attempt,
+                node,
+                started,
+                outcome,
+                retry_at,
+                requeued,
+                denied,
+                choice,
+            } => {
                 (self.cause, self.exit_code) = (outcome.cause, outcome.exit_code);
                 (self.attempt, self.signal) = (*attempt, outcome.signal);
                 let details = self.details_mut();

@@ -89,14 +89,28 @@ impl State {
         let (outside, outsiders) = (feature.in_use - accounted, outsiders.into_values().collect());
         self.edit_resource(name, |resource| {
             resource.returned.retain(|(_, at)| *at >= asked);
-            resource.take_reading(source, Value::Server { total: feature.total, outside, outsiders }, now);
+            resource.take_reading(
+                source,
+                Value::Server { total: feature.total, outside, outsiders },
+                now,
+            );
         });
     }
 
     /// Matches afresh, and gives how much of each checkout belongs to no job.
-    fn assign(&mut self, name: &Name, listed: &[&Checkout], strangers: &HashSet<u32>) -> Vec<Amount> {
-        let booked = |it: &Booking| it.needs().iter().find(|need| need.name == *name).map(|need| need.amount);
-        let holders = self.members.values_mut().filter(|it| it.bookings.iter().any(|it| booked(it).is_some()));
+    fn assign(
+        &mut self,
+        name: &Name,
+        listed: &[&Checkout],
+        strangers: &HashSet<u32>,
+    ) -> Vec<Amount> {
+        let booked = |it: &Booking| {
+            it.needs().iter().find(|need| need.name == *name).map(|need| need.amount)
+        };
+        let holders = self
+            .members
+            .values_mut()
+            .filter(|it| it.bookings.iter().any(|it| booked(it).is_some()));
         let bookings = holders.flat_map(|member| &mut Arc::make_mut(member).bookings);
         let mut seats: Vec<Seat> =
             bookings.filter_map(|booking| Some(Seat { room: booked(booking)?, booking })).collect();
@@ -124,7 +138,9 @@ impl State {
                 if left.is_zero() || strangers.contains(&checkout.id) {
                     continue;
                 }
-                for &index in places.get(&place(&checkout.user, &checkout.host)).into_iter().flatten() {
+                for &index in
+                    places.get(&place(&checkout.user, &checkout.host)).into_iter().flatten()
+                {
                     if !exact || seats[index].room == *left {
                         *left = seats[index].take(name, checkout.id, *left);
                     }

@@ -63,7 +63,8 @@ impl<'a> Explainer<'a> {
                 format!("{amount} {name}: the ledger was damaged, and members are restating theirs")
             }
             Hindrance::Short { name, amount, ahead } => {
-                let kept = ahead.as_ref().map(|(job, cluster)| format!(", kept for {job}@{cluster}"));
+                let kept =
+                    ahead.as_ref().map(|(job, cluster)| format!(", kept for {job}@{cluster}"));
                 self.shortage(name, *amount, &kept.unwrap_or_default())
             }
             Hindrance::BeyondPart { name, amount, part } => {
@@ -86,23 +87,31 @@ impl<'a> Explainer<'a> {
         for member in self.state.members.values() {
             for booking in &member.bookings {
                 let needs = booking.needs().iter().filter(|need| need.name == *name);
-                let charge: Amount = needs.map(|it| booking.charge(it, stock.resource, self.now)).sum();
+                let charge: Amount =
+                    needs.map(|it| booking.charge(it, stock.resource, self.now)).sum();
                 if !charge.is_zero() {
                     let key = (&member.who.cluster, member.is_absent(self.now));
                     clusters.entry(key).or_default().push((&booking.ticket.job, charge));
                 }
             }
         }
-        let mut holders = Vec::from_iter(clusters.into_iter().map(|((cluster, is_absent), jobs)| {
-            let amount: Amount = jobs.iter().map(|(_, charge)| *charge).sum();
-            let absent = if is_absent { ", which does not answer" } else { "" };
-            let noun = if jobs.len() == 1 { "job" } else { "jobs" };
-            format!("{cluster}{absent} ({amount}: {noun} {})", a_few(jobs.iter().map(|it| it.0)))
-        }));
+        let mut holders =
+            Vec::from_iter(clusters.into_iter().map(|((cluster, is_absent), jobs)| {
+                let amount: Amount = jobs.iter().map(|(_, charge)| *charge).sum();
+                let absent = if is_absent { ", which does not answer" } else { "" };
+                let noun = if jobs.len() == 1 { "job" } else { "jobs" };
+                format!(
+                    "{cluster}{absent} ({amount}: {noun} {})",
+                    a_few(jobs.iter().map(|it| it.0))
+                )
+            }));
         if !stock.outside.is_zero() {
             let users = match stock.resource.reading.as_ref().map(|reading| &reading.value) {
                 Some(Value::Server { outsiders, .. }) if !outsiders.is_empty() => {
-                    format!(": {}", a_few(outsiders.iter().map(|it| format!("{}@{}", it.user, it.host))))
+                    format!(
+                        ": {}",
+                        a_few(outsiders.iter().map(|it| format!("{}@{}", it.user, it.host)))
+                    )
                 }
                 _ => String::new(),
             };

@@ -29,7 +29,8 @@ fn draws<'a>(
     counted: bool,
 ) -> Vec<Draw<'a>> {
     let mut draws = Vec::new();
-    let covering = limits.iter().enumerate().filter(|(_, it)| it.covers(&ask.user, &ask.project, &ask.queue));
+    let covering =
+        limits.iter().enumerate().filter(|(_, it)| it.covers(&ask.user, &ask.project, &ask.queue));
     for (place, &limit) in covering {
         let own = |consumers: &Consumers, name: &'a str| if consumers.each { name } else { "" };
         let whose = [
@@ -44,9 +45,17 @@ fn draws<'a>(
                 ("MiB of memory", limit.memory_mb, Amount::whole(size.memory_mb)),
             ]
         });
-        let named = amounts.iter().map(|&(name, amount)| (&**name, limit.resources.get(name).copied(), amount));
+        let named = amounts
+            .iter()
+            .map(|&(name, amount)| (&**name, limit.resources.get(name).copied(), amount));
         for (unit, cap, amount) in named.chain(sizes).filter(|(_, _, amount)| !amount.is_zero()) {
-            draws.extend(cap.map(|cap| Draw { limit, unit, cap, amount, bucket: (place, unit, whose) }));
+            draws.extend(cap.map(|cap| Draw {
+                limit,
+                unit,
+                cap,
+                amount,
+                bucket: (place, unit, whose),
+            }));
         }
     }
     draws
@@ -89,7 +98,12 @@ impl<'a> Usage<'a> {
     }
 
     /// What an alternative would draw, for a new job or for one that has `booking` already.
-    pub fn draws(&self, ask: &'a Ask, choice: &'a [Need], booking: Option<&Booking>) -> Vec<Draw<'a>> {
+    pub fn draws(
+        &self,
+        ask: &'a Ask,
+        choice: &'a [Need],
+        booking: Option<&Booking>,
+    ) -> Vec<Draw<'a>> {
         if self.limits.is_empty() {
             return Vec::new();
         }

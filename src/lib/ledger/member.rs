@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DEFAULT_PROJECT, State};
 use super::arbiter::Ruling;
+use super::{DEFAULT_PROJECT, State};
 use crate::config::{Limit, Policy};
 use crate::job::{Amount, Class, Name, Need, Needs, Shape, Time};
 
@@ -299,7 +299,8 @@ impl State {
         let Statement { who, holds, wants } = statement;
         let old = self.members.remove(&who.id);
         let staying = old.as_deref().filter(|old| old.left.is_none());
-        let is_due = |member: &&Member| who.role.renewal_s().is_some_and(|it| member.silence_s(now) >= it);
+        let is_due =
+            |member: &&Member| who.role.renewal_s().is_some_and(|it| member.silence_s(now) >= it);
         let member = Member {
             who: who.clone(),
             joined: staying.map_or(now, |old| old.joined),
@@ -336,7 +337,9 @@ impl State {
             }
         }
         let calls = ruling.waiters_in_the_way.iter().map(|id| (id, SILENT_WAITER_S));
-        for (id, patience) in calls.chain(ruling.holders_in_the_way.iter().map(|id| (id, SILENT_HOLDER_S))) {
+        for (id, patience) in
+            calls.chain(ruling.holders_in_the_way.iter().map(|id| (id, SILENT_HOLDER_S)))
+        {
             if self.members[id].silence_s(now) >= patience {
                 self.call(id, now);
             }
@@ -432,7 +435,8 @@ impl State {
         let mut released = Vec::new();
         for id in self.ids_where(|it| &*it.who.cluster == cluster && it.is_absent(now)) {
             let Some(member) = self.member_mut(&id) else { continue };
-            let is_named = |booking: &mut Booking| job.is_none_or(|job| &*booking.ticket.job == job);
+            let is_named =
+                |booking: &mut Booking| job.is_none_or(|job| &*booking.ticket.job == job);
             let freed = Vec::from_iter(member.bookings.extract_if(.., is_named));
             if job.is_none() {
                 self.members.remove(&id);

@@ -71,16 +71,28 @@ pub enum Operation {
     /// Replaces what each origin declared before.
     Declare(Vec<Declaration>),
     /// With no total, goes back to what is declared.
-    Set { name: Name, total: Option<Amount> },
-    Feed { source: String, news: News },
+    Set {
+        name: Name,
+        total: Option<Amount>,
+    },
+    Feed {
+        source: String,
+        news: News,
+    },
     /// Brings a member's bookings into line with its holds, and validates its claims.
     Sync(Statement),
     /// These members have stopped or died, unless they have since come back as other processes.
     Depart(Vec<Identity>),
     /// Asks a cluster's managers to show that they are alive.
-    Call { cluster: Name },
+    Call {
+        cluster: Name,
+    },
     /// Frees what a cluster's absent members hold: all of it, or one job's.
-    Release { cluster: Name, job: Option<Name>, forget: bool },
+    Release {
+        cluster: Name,
+        job: Option<Name>,
+        forget: bool,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -200,6 +212,11 @@ impl Ledger {
         Some(resource.fixed_total()? - resource.settings.headroom.unwrap_or_default())
     }
 
+    /// Whether a resource's capacity comes from a script or a server.
+    pub fn is_fed(&self, name: &str) -> bool {
+        self.state.resources.get(name).is_some_and(|resource| resource.is_fed())
+    }
+
     pub fn limits(&self) -> impl Iterator<Item = &Limit> {
         self.state.limits()
     }
@@ -224,7 +241,8 @@ impl Ledger {
     /// Whether some version of a declaration is in the ledger, if it declares anything.
     pub fn has_heard(&self, declaration: &Declaration) -> bool {
         let Declaration { origin, resources, limits } = declaration;
-        (resources.is_empty() && limits.is_empty()) || self.state.origins().any(|it| it.id == origin.id)
+        (resources.is_empty() && limits.is_empty())
+            || self.state.origins().any(|it| it.id == origin.id)
     }
 
     /// The members that may still be running, and whether each holds anything.
@@ -235,7 +253,9 @@ impl Ledger {
 
     /// About how many requests are sure to be served before a member's first.
     pub fn waiters_ahead(&self, member: &str) -> usize {
-        let Some((own, first)) = self.state.members.get(member).and_then(|it| Some((it, it.waiters.first()?))) else {
+        let Some((own, first)) =
+            self.state.members.get(member).and_then(|it| Some((it, it.waiters.first()?)))
+        else {
             return 0;
         };
         let neighbours = self.state.members.values().filter(|it| it.who.cluster == own.who.cluster);

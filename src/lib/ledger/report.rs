@@ -108,7 +108,10 @@ impl Ledger {
         let mut rows: BTreeMap<(&Name, &Name), ClusterRow> = BTreeMap::new();
         for member in self.state.members.values() {
             let cluster = &member.who.cluster;
-            let booked = member.bookings.iter().flat_map(|it| it.needs().iter().map(move |need| (need, Ok(it))));
+            let booked = member
+                .bookings
+                .iter()
+                .flat_map(|it| it.needs().iter().map(move |need| (need, Ok(it))));
             let wanted = (member.waiters.iter().filter(|_| !member.is_absent(now)))
                 .flat_map(|it| it.ask.needs.choice(0).iter().map(move |need| (need, Err(it))));
             for (need, part) in booked.chain(wanted) {
@@ -143,7 +146,8 @@ impl Ledger {
     }
 
     pub fn job_rows(&self, now: Time) -> Vec<JobRow> {
-        let (ruling, explainer) = (arbiter::rule(self, None, now), Explainer::new(&self.state, now));
+        let (ruling, explainer) =
+            (arbiter::rule(self, None, now), Explainer::new(&self.state, now));
         let mut rows = Vec::new();
         for (id, member) in &self.state.members {
             let row = |name: &Name, ask: &super::Ask, job: &Name, amount, since| JobRow {
@@ -159,7 +163,9 @@ impl Ledger {
                 checked_out: None,
                 jobs: 1,
                 since: Some(since),
-                reason: member.is_absent(now).then(|| format!("{} does not answer", member.who.cluster)),
+                reason: member
+                    .is_absent(now)
+                    .then(|| format!("{} does not answer", member.who.cluster)),
             };
             for booking in &member.bookings {
                 for need in booking.needs() {
@@ -169,22 +175,35 @@ impl Ledger {
                         host: booking.hosts.first().cloned(),
                         state: if booking.suspended { "suspended" } else { "running" }.into(),
                         reserved: booking.charge(need, resource, now),
-                        checked_out: matches!(value, Some(Value::Server { .. })).then(|| booking.matched(&need.name)),
-                        ..row(&need.name, &booking.ask, &booking.ticket.job, need.amount, booking.since)
+                        checked_out: matches!(value, Some(Value::Server { .. }))
+                            .then(|| booking.matched(&need.name)),
+                        ..row(
+                            &need.name,
+                            &booking.ask,
+                            &booking.ticket.job,
+                            need.amount,
+                            booking.since,
+                        )
                     });
                 }
             }
-            for (waiter, verdict) in member.waiters.iter().zip(ruling.verdicts.get(id).into_iter().flatten()) {
+            for (waiter, verdict) in
+                member.waiters.iter().zip(ruling.verdicts.get(id).into_iter().flatten())
+            {
                 for need in waiter.ask.needs.choice(0) {
-                    let row = row(&need.name, &waiter.ask, &waiter.first, need.amount, waiter.since);
-                    let no_room = (waiter.ready == 0).then(|| "waits for room in its cluster".into());
-                    let reason = row.reason.clone().or_else(|| explainer.explain(verdict)).or(no_room);
+                    let row =
+                        row(&need.name, &waiter.ask, &waiter.first, need.amount, waiter.since);
+                    let no_room =
+                        (waiter.ready == 0).then(|| "waits for room in its cluster".into());
+                    let reason =
+                        row.reason.clone().or_else(|| explainer.explain(verdict)).or(no_room);
                     rows.push(JobRow { jobs: waiter.count, reason, ..row });
                 }
             }
         }
         rows.extend(self.outside_rows());
-        let place = |row: &JobRow| ["outside", "waiting"].iter().position(|state| row.state == *state);
+        let place =
+            |row: &JobRow| ["outside", "waiting"].iter().position(|state| row.state == *state);
         rows.sort_by_key(|row| (row.name.clone(), place(row), row.since));
         rows
     }

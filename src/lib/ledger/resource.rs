@@ -1,6 +1,7 @@
 //! One resource in the ledger: what has been declared about it, and what its source last said.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -48,8 +49,16 @@ pub(super) struct Outsider {
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Value {
     /// `peak` is the highest that it has been, and the best guess at a total that is not given.
-    Script { number: Amount, reports: Reports, peak: Amount },
-    Server { total: Option<Amount>, outside: Amount, outsiders: Vec<Outsider> },
+    Script {
+        number: Amount,
+        reports: Reports,
+        peak: Amount,
+    },
+    Server {
+        total: Option<Amount>,
+        outside: Amount,
+        outsiders: Vec<Outsider>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,7 +109,9 @@ impl Resource {
         let reading = self.reading.as_ref()?;
         let limit = self.settings.timeout();
         let is_old = now.since(reading.time) > limit;
-        let silent = || format!("{} has been silent for over {}", reading.source, show_seconds(limit.as_secs()));
+        let silent = || {
+            format!("{} has been silent for over {}", reading.source, show_seconds(limit.as_secs()))
+        };
         self.fault.clone().or_else(|| is_old.then(silent))
     }
 
@@ -154,7 +165,8 @@ impl Resource {
         let named = self.settings.script.as_ref().and_then(|path| path.file_name());
         let is_free = self.reading.as_ref().is_none_or(|last| last.source == script)
             || self.staleness(now).is_some();
-        self.settings.source() == Source::Elim && named.map_or(is_free, |named| named == script)
+        self.settings.source() == Source::Elim
+            && named.map_or(is_free, |named| Some(named) == Path::new(script).file_name())
     }
 }
 
@@ -211,19 +223,21 @@ impl State {
                 }
             }
             News::Licences { asked, features } => {
-                let is_served = |it: &Arc<Resource>| matches!(it.settings.source(), Source::Flexlm | Source::Rlm);
+                let is_served = |it: &Arc<Resource>| {
+                    matches!(it.settings.source(), Source::Flexlm | Source::Rlm)
+                };
                 for (name, feature) in features {
                     match feature {
                         _ if !self.resources.get(name).is_some_and(is_served) => {}
                         Ok(feature) => self.take_checkouts(name, source, feature, *asked, now),
-                        Err(why) => {
-                            self.edit_resource(name, |it| it.fault = Some(format!("{source}: {why}")))
-                        }
+                        Err(why) => self
+                            .edit_resource(name, |it| it.fault = Some(format!("{source}: {why}"))),
                     }
                 }
             }
             News::Fault(why) => {
-                let is_fed = |it: &Resource| it.reading.as_ref().is_some_and(|it| it.source == source);
+                let is_fed =
+                    |it: &Resource| it.reading.as_ref().is_some_and(|it| it.source == source);
                 for resource in self.resources.values_mut().filter(|it| is_fed(it)) {
                     Arc::make_mut(resource).fault = Some(format!("{source}: {why}"));
                 }

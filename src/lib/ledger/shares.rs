@@ -26,16 +26,18 @@ pub(super) fn parties<'a>(
     let weighed = |shares: &Option<BTreeMap<String, Amount>>, who: &'a Name| {
         (who, shares.as_ref().and_then(|shares| shares.get(&**who)).map_or(1.0, |it| it.units()))
     };
-    let mut levels = [weighed(&settings.shares, cluster), weighed(&settings.project_shares, &ask.project)];
+    let mut levels =
+        [weighed(&settings.shares, cluster), weighed(&settings.project_shares, &ask.project)];
     // Shares of projects alone are meant to hold across clusters.
     if settings.shares.is_none() && settings.project_shares.is_some() {
         levels.reverse();
     }
     let [(outer, outer_weight), (inner, inner_weight)] = levels;
     let parties = match settings.policy() {
-        Policy::Fair => {
-            [Some(((name, outer, None), outer_weight)), Some(((name, outer, Some(inner)), inner_weight))]
-        }
+        Policy::Fair => [
+            Some(((name, outer, None), outer_weight)),
+            Some(((name, outer, Some(inner)), inner_weight)),
+        ],
         Policy::Even => [Some(((name, cluster, None), 1.0)), None],
         Policy::Compete => [None, None],
     };
@@ -55,7 +57,8 @@ impl State {
                 for need in booking.needs() {
                     let Some(resource) = self.resources.get(&need.name) else { continue };
                     let cluster = &member.who.cluster;
-                    for (party, _) in parties(&need.name, &resource.settings, cluster, &booking.ask) {
+                    for (party, _) in parties(&need.name, &resource.settings, cluster, &booking.ask)
+                    {
                         *holdings.entry(party).or_default() += booking.held(need, resource);
                     }
                 }
@@ -129,7 +132,8 @@ impl Leads {
         // Nobody gains a lead while nobody waits, or saves up while it could not use more.
         let seconds = to.since(from).as_secs_f64();
         let leads = Vec::from_iter(contenders.iter().map(|(party, (weight, _))| {
-            let pace = slowest.get(&siblings(*party)).map_or(0.0, |it| it.max(rate(party, *weight)));
+            let pace =
+                slowest.get(&siblings(*party)).map_or(0.0, |it| it.max(rate(party, *weight)));
             (*party, self.of(*party) + pace * seconds)
         }));
         let mut last: BTreeMap<_, f64> = BTreeMap::new();

@@ -78,13 +78,16 @@ impl<'a> Stock<'a> {
     pub fn doubt(&self, name: &str, state: &State, now: Time) -> Option<String> {
         let resource = self.resource;
         let failing = || {
-            let mut faults = state.sources.iter().filter_map(|(source, it)| Some((source, it.fault.as_ref()?)));
+            let mut faults =
+                state.sources.iter().filter_map(|(source, it)| Some((source, it.fault.as_ref()?)));
             let kind = resource.settings.source();
             let is_like = |source: &str| match kind {
                 Source::Elim => !source.contains(' '),
                 _ => source.starts_with(&format!("{kind} ")),
             };
-            faults.find(|(source, _)| is_like(source)).map(|(source, why)| format!("{source}: {why}"))
+            faults
+                .find(|(source, _)| is_like(source))
+                .map(|(source, why)| format!("{source}: {why}"))
         };
         Some(match &resource.reading {
             _ if self.is_known => return None,

@@ -5,12 +5,12 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use crate::control::{Control, Scribe};
 use crate::site;
-use crate::sys::files;
+use crate::sys::{files, wait};
 
 /// How long the scribe gathers records when nobody waits for their files.
 const SCRIBE_DELAY: Duration = Duration::from_millis(25);
@@ -84,7 +84,7 @@ pub struct Chores {
 
 impl Chores {
     pub fn start(control: &Control) -> Result<Chores> {
-        let waker = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        let waker = wait::waker()?;
         let applied = Arc::new(AtomicU64::new(0));
         let own = control.clone();
         let indexer = Bell::serve("indexer", INDEX_DELAY, SLOW_TIMER, move |_| {

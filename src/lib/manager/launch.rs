@@ -102,7 +102,8 @@ impl Launcher {
         ];
         variables.extend(id.task.map(|task| variable("GRIDMILL_TASK_ID", task.to_string())));
         if let Some(terms) = &prepared.accepted.terms {
-            variables.extend(terms.needs.variables(choice).map(|(name, text)| variable(name, text)));
+            variables
+                .extend(terms.needs.variables(choice).map(|(name, text)| variable(name, text)));
         }
         if !node.gpus.is_empty() {
             variables.push(variable(VISIBLE_GPUS, gpus.join(",")));

@@ -7,7 +7,7 @@ use anyhow::Result;
 use nix::sys::eventfd::EventFd;
 
 use super::engine::Engine;
-use crate::ledger::{Identity, Role};
+use crate::ledger::{Identity, Role, Statement};
 use crate::pool::{Agent, Attention, Membership, Update};
 
 pub struct Liaison {
@@ -40,7 +40,8 @@ impl Liaison {
     pub fn join(&mut self, engine: &mut Engine) -> Result<()> {
         let membership = &self.membership;
         if self.agent.is_none() {
-            self.agent = Some(Agent::start(membership.clone(), self.attention(), self.waker.clone())?);
+            self.agent =
+                Some(Agent::start(membership.clone(), self.attention(), self.waker.clone())?);
         }
         let own = [std::process::id().cast_signed()];
         self.who = Some(membership.identity(membership.site(), Role::Manager, &own));
@@ -71,8 +72,22 @@ impl Liaison {
         Ok(())
     }
 
+    /// A private pool's scripts are needed for as long as some `gres run` uses it.
+    pub fn can_leave(&self, engine: &Engine) -> bool {
+        let ledger = engine.account.ledger.as_ref().filter(|_| self.membership.is_private());
+        let is_used =
+            ledger.is_some_and(|it| it.present().any(|(who, _)| who.role != Role::Manager));
+        engine.account.is_settled() && !is_used
+    }
+
     /// What its jobs hold stays booked, and nothing is kept for those that wait.
-    pub fn leave(&mut self) {
+    pub fn leave(&mut self, engine: Option<&Engine>) {
+        let account = engine.map(|engine| &engine.account).filter(|it| it.ledger.is_some());
+        if let Some((agent, (last, _))) =
+            self.agent.as_ref().zip(account.and_then(|it| it.statement()))
+        {
+            agent.sync(Statement { wants: Vec::new(), ..last });
+        }
         if self.agent.take().is_some_and(|agent| !agent.leave(self.who.take())) {
             log::warn!("the pool was not told that this manager leaves");
         }

@@ -99,7 +99,10 @@ pub fn run(control: Control, lock: Lock, tenure: Tenure) -> Result<()> {
     let descriptors = process::raise_file_limit()?;
     let chores = Chores::start(&control)?;
     let mut manager = Manager {
-        liaison: Liaison::new(Membership::of(control.pool_home(config.clone())), chores.waker.clone()),
+        liaison: Liaison::new(
+            Membership::of(control.pool_home(config.clone())),
+            chores.waker.clone(),
+        ),
         chores,
         listener: channel::listen(&control.manager_socket())?,
         control,
@@ -129,7 +132,9 @@ pub fn run(control: Control, lock: Lock, tenure: Tenure) -> Result<()> {
         }
         manager.sleep()?;
     }
-    manager.liaison.leave();
+    manager
+        .liaison
+        .leave(manager.core.as_ref().ok().filter(|_| manager.stopping).map(|it| &it.engine));
     // A statement may still be on its way to the pool, and must not follow the next manager's.
     std::mem::forget(manager.lock);
     log::info!("stopped");
@@ -145,7 +150,9 @@ impl Manager {
         self.fail(String::new());
         let loaded = Core::load(&self.control, &self.config, self.notice.node.clone());
         let membership = Membership::of(self.control.pool_home(self.config.clone()));
-        match loaded.and_then(|mut core| self.liaison.begin(membership, &mut core.engine).map(|()| core)) {
+        match loaded
+            .and_then(|mut core| self.liaison.begin(membership, &mut core.engine).map(|()| core))
+        {
             Ok(core) => (self.core, self.loaded) = (Ok(core), Instant::now()),
             Err(error) => self.fail(format!("{error:#}")),
         }
@@ -268,7 +275,11 @@ impl Manager {
     }
 
     fn idle_deadline(&self) -> Option<Instant> {
-        let idle = !self.stays && self.core.as_ref().is_ok_and(|core| core.engine.is_idle() && core.engine.account.is_settled());
+        let idle = !self.stays
+            && self
+                .core
+                .as_ref()
+                .is_ok_and(|core| core.engine.is_idle() && self.liaison.can_leave(&core.engine));
         let timeout = Some(self.config.idle_timeout.0).filter(|seconds| idle && *seconds > 0)?;
         self.last_busy.checked_add(Duration::from_secs(timeout))
     }

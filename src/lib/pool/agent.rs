@@ -4,8 +4,8 @@
 //! cluster's files declare, and may run the sources.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -21,7 +21,9 @@ const FAREWELL_PATIENCE: Duration = Duration::from_secs(2);
 /// How closely the ledger is followed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Attention {
-    Steward { feeds: bool },
+    Steward {
+        feeds: bool,
+    },
     /// Every change is seen at once.
     Close,
     Every(Duration),
@@ -52,7 +54,11 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn start(membership: Membership, attention: Attention, waker: Arc<EventFd>) -> Result<Agent> {
+    pub fn start(
+        membership: Membership,
+        attention: Attention,
+        waker: Arc<EventFd>,
+    ) -> Result<Agent> {
         let ((errands, inbox), (outbox, updates)) = (mpsc::channel(), mpsc::channel());
         let mut desk = Desk {
             pool: membership.open(),
@@ -139,7 +145,9 @@ impl Desk {
             };
             for errand in Vec::from_iter(first.into_iter().chain(inbox.try_iter())) {
                 match errand {
-                    Errand::Join(epoch, membership, attention) => self.join(epoch, *membership, attention),
+                    Errand::Join(epoch, membership, attention) => {
+                        self.join(epoch, *membership, attention)
+                    }
                     Errand::Attend(attention) if attention == self.attention => {}
                     Errand::Attend(attention) => (self.attention, self.period) = (attention, None),
                     Errand::Sync(statement) => self.sync(statement),
@@ -210,7 +218,8 @@ impl Desk {
 
     fn report(&mut self, seen: Result<Arc<Ledger>, String>) {
         match (&seen, &self.told) {
-            (Ok(new), Some(Ok(old))) if Arc::ptr_eq(new, old) || new.version + old.version == 0 => {}
+            (Ok(new), Some(Ok(old))) if Arc::ptr_eq(new, old) || new.version + old.version == 0 => {
+            }
             (Err(new), Some(Err(old))) if new == old => {}
             (Ok(ledger), _) => self.tell(Update::Ledger(ledger.clone())),
             (Err(why), _) => {
@@ -242,14 +251,17 @@ impl Desk {
     /// different versions of a file for a moment do not undo each other.
     fn declare(&mut self, ledger: Arc<Ledger>) -> Result<Arc<Ledger>> {
         let declared = self.membership.declared();
-        let errors = declared.errors.iter().map(|error| format!("keeping the old policies: {error}"));
+        let errors =
+            declared.errors.iter().map(|error| format!("keeping the old policies: {error}"));
         let complaints = Vec::from_iter(errors.chain(declared.warnings));
         for complaint in complaints.iter().filter(|it| !self.complaints.contains(it)) {
             log::warn!("{complaint}");
         }
         self.complaints = complaints;
         let declarations = declared.declarations;
-        if self.declared.as_ref() == Some(&declarations) && declarations.iter().all(|it| ledger.has_heard(it)) {
+        if self.declared.as_ref() == Some(&declarations)
+            && declarations.iter().all(|it| ledger.has_heard(it))
+        {
             return Ok(ledger);
         }
         let ledger = self.pool.call(&Operation::Declare(declarations.clone()))?.ledger;

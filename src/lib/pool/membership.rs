@@ -66,8 +66,13 @@ impl Membership {
         }
     }
 
-    pub fn foreign(directory: &Path) -> Result<Membership> {
+    pub fn foreign(directory: &Path, may_be_new: bool) -> Result<Membership> {
         let directory = std::path::absolute(directory).cannot("find", directory)?;
+        anyhow::ensure!(
+            may_be_new || directory.is_dir(),
+            "there is no pool at {}",
+            directory.display()
+        );
         Ok(Membership { directory, cluster: FOREIGN.into(), home: None })
     }
 
@@ -111,15 +116,20 @@ impl Membership {
         };
         let path = self.directory.join(POLICY_FILE);
         // Clusters may have the pool at different paths.
-        declared.add(origin("pool".into(), POLICY_FILE.as_ref(), None, false), read_policies(&path, false));
+        declared.add(
+            origin("pool".into(), POLICY_FILE.as_ref(), None, false),
+            read_policies(&path, false),
+        );
         if let Some(home) = &self.home {
             let own = |kind, path: &Path, overrides| {
                 origin(format!("{}/{kind}", home.site), path, Some(self.cluster.clone()), overrides)
             };
             let path = home.config.policy_file.as_ref().map(|path| home.resolve(path));
-            let policies = path.as_ref().map_or_else(|| Ok(Policies::default()), |it| read_policies(it, true));
+            let policies =
+                path.as_ref().map_or_else(|| Ok(Policies::default()), |it| read_policies(it, true));
             declared.add(own("policies", &path.unwrap_or_default(), false), policies);
-            let stanzas = Policies { resources: home.config.resource.clone(), ..Policies::default() };
+            let stanzas =
+                Policies { resources: home.config.resource.clone(), ..Policies::default() };
             declared.add(own("config", &home.config_path, true), Ok(stanzas));
         }
         declared
@@ -129,14 +139,23 @@ impl Membership {
     pub fn sources(&self, ledger: &Ledger) -> Sources {
         let mut resources: BTreeMap<_, _> =
             ledger.all_settings().map(|(name, it)| (name.clone(), it.clone())).collect();
-        let mut sources = Sources { directory: self.directory.clone(), resources: BTreeMap::new(), own: [].into() };
+        let mut sources = Sources {
+            directory: self.directory.clone(),
+            resources: BTreeMap::new(),
+            own: [].into(),
+        };
         if let Some(home) = &self.home {
-            sources.directory = home.config.elim_dir.as_ref().map_or(sources.directory, |it| home.resolve(it));
+            sources.directory =
+                home.config.elim_dir.as_ref().map_or(sources.directory, |it| home.resolve(it));
             for (name, stanza) in &home.config.resource {
-                let runs = stanza.script.is_some() || stanza.server.is_some() || stanza.command.is_some();
-                if let Some(settings) = resources.get_mut(name).filter(|it| runs && it.source() == stanza.source()) {
+                let runs =
+                    stanza.script.is_some() || stanza.server.is_some() || stanza.command.is_some();
+                if let Some(settings) =
+                    resources.get_mut(name).filter(|it| runs && it.source() == stanza.source())
+                {
                     settings.script = stanza.script.as_ref().map(|path| home.resolve(path));
-                    (settings.server, settings.command) = (stanza.server.clone(), stanza.command.clone());
+                    (settings.server, settings.command) =
+                        (stanza.server.clone(), stanza.command.clone());
                     sources.own.insert(name.clone());
                 }
             }
@@ -173,7 +192,9 @@ impl dyn Pool + '_ {
                 && pids.all(|(pid, started)| tree::has_ended(*pid, *started))
         };
         let members = ledger.present().filter(|(_, holds)| *holds || !only_holders);
-        let dead = Vec::from_iter(members.map(|(who, _)| who).filter(|who| has_died(&who.process)).cloned());
+        let dead = Vec::from_iter(
+            members.map(|(who, _)| who).filter(|who| has_died(&who.process)).cloned(),
+        );
         if dead.is_empty() {
             return Ok(ledger);
         }

@@ -4,6 +4,7 @@ mod agent;
 mod directory;
 pub mod feed;
 mod membership;
+mod terms;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use anyhow::Result;
 
 pub use agent::{Agent, Attention, Update};
 pub use membership::{Home, Membership};
+pub use terms::settle;
 
 use crate::ledger::{Effect, Ledger, Operation};
 

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::NodeSpec;
 use super::room::Room;
 use crate::config::Limit;
-use crate::ledger::Ask;
 use crate::job::units::{show_megabytes, show_seconds};
 use crate::job::{Class, Condition, Gate, Job, JobId, Relation, Shape, State, Task, Time, counted};
+use crate::ledger::Ask;
 
 /// How many conditions a reason names before it counts the rest.
 const NAMED_CONDITIONS: usize = 3;

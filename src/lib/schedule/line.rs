@@ -79,6 +79,9 @@ impl Line {
     }
 
     pub fn next(&self, from: Bound<Rank>) -> Option<(Rank, &Shape, Option<Lot>)> {
-        self.heads.range((from, Bound::Unbounded)).next().map(|(rank, group)| (*rank, &group.shape, group.lot))
+        self.heads
+            .range((from, Bound::Unbounded))
+            .next()
+            .map(|(rank, group)| (*rank, &group.shape, group.lot))
     }
 }

@@ -54,7 +54,10 @@ impl Scheduler {
     pub fn room_for(&self, pass: &Pass, lot: Lot) -> u32 {
         match pass.withheld.get(&lot).and_then(Option::as_ref) {
             Some(Fit::Start(queue, shape)) => {
-                let room = self.open_nodes().map(|(_, node)| node.room_for(shape)).fold(0, u32::saturating_add);
+                let room = self
+                    .open_nodes()
+                    .map(|(_, node)| node.room_for(shape))
+                    .fold(0, u32::saturating_add);
                 room.min(self.queues.get(queue).map_or(0, |queue| queue.free_slots()))
             }
             Some(Fit::Resume) => {

@@ -169,7 +169,13 @@ impl Scheduler {
     }
 
     /// A suspended attempt lends its cores, and keeps its memory and GPUs.
-    pub fn suspend(&mut self, attempt: AttemptId, node: NodeIndex, continuing: bool, lot: Option<Lot>) {
+    pub fn suspend(
+        &mut self,
+        attempt: AttemptId,
+        node: NodeIndex,
+        continuing: bool,
+        lot: Option<Lot>,
+    ) {
         self.nodes[node].suspend(attempt);
         if continuing {
             self.continuing.insert((attempt, node), lot);
@@ -206,7 +212,9 @@ impl Scheduler {
                     resumed.push((attempt, index, lot));
                     return false;
                 }
-                _ => pass.reservations.extend(node.reserve_to_resume(attempt, now).map(|it| (index, it))),
+                _ => pass
+                    .reservations
+                    .extend(node.reserve_to_resume(attempt, now).map(|it| (index, it))),
             }
             true
         });
@@ -259,7 +267,12 @@ impl Scheduler {
             .min_by_key(|(rank, ..)| *rank)
     }
 
-    fn place(&self, shape: &Shape, now: Time, reservations: &mut [(NodeIndex, Reservation)]) -> Option<(NodeIndex, Vec<String>)> {
+    fn place(
+        &self,
+        shape: &Shape,
+        now: Time,
+        reservations: &mut [(NodeIndex, Reservation)],
+    ) -> Option<(NodeIndex, Vec<String>)> {
         let ends = shape.wall_time_s.map(|limit| now.plus_seconds(limit));
         self.open_nodes().find_map(|(index, node)| {
             let reserved = reservations.iter_mut().filter(|(on, _)| *on == index);

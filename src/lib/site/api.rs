@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Bytes, Cause, Description, Gpus, JobId, Selector, Span, State, Time, Usage};
+use crate::job::{
+    Amount, Bytes, Cause, Description, Gpus, JobId, Name, Needs, Selector, Span, State, Time, Usage,
+};
 use crate::sys::host;
 
 /// Who is asking. The transport vouches for it; a request cannot.
@@ -112,6 +114,8 @@ pub struct Row {
     pub cores: u32,
     pub memory_mb: Option<u64>,
     pub gpus: Gpus,
+    /// Shared ones, for the whole job.
+    pub resources: Option<Needs>,
     pub wall_time_s: Option<u64>,
     /// It waits for nothing but room.
     pub eligible: bool,
@@ -138,6 +142,8 @@ pub struct Detail {
     pub requeue: bool,
     pub exclusive: bool,
     pub gpu_ids: Vec<String>,
+    /// What its latest attempt was granted of the shared resources that it asks for.
+    pub granted: Option<BTreeMap<Name, Amount>>,
     pub usage: Option<Usage>,
     /// Of an array as a whole: the first few runs of tasks that failed.
     pub failed_tasks: Vec<Span>,

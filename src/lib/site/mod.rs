@@ -12,6 +12,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub use api::*;
+pub use direct::Direct;
 pub use guest::serve;
 
 use crate::control::Control;
@@ -25,17 +26,26 @@ pub trait Site {
 /// The site in a control directory, as the user who runs this process.
 pub fn open(path: &Path) -> Result<Box<dyn Site>> {
     let control = Control::open(path)?;
-    let known = control.notice().map(|notice| notice.user);
-    let caller = match known.filter(|(uid, _)| *uid == nix::unistd::geteuid().as_raw()) {
-        Some((_, name)) => Caller { identity: name.clone(), account: name },
-        None => Caller::this_process(),
-    };
-    let direct = direct::Direct::new(control.clone(), caller);
+    let direct = as_this_process(control.clone());
     Ok(if control.is_guest() {
         Box::new(guest::Guest { control, direct })
     } else {
         Box::new(direct)
     })
+}
+
+/// For what concerns the pool, which every host may write for itself.
+pub fn open_direct(path: &Path) -> Result<Direct> {
+    Control::open(path).map(as_this_process)
+}
+
+fn as_this_process(control: Control) -> Direct {
+    let known = control.notice().map(|notice| notice.user);
+    let caller = match known.filter(|(uid, _)| *uid == nix::unistd::geteuid().as_raw()) {
+        Some((_, name)) => Caller { identity: name.clone(), account: name },
+        None => Caller::this_process(),
+    };
+    Direct::new(control, caller)
 }
 
 /// Declares each operation once: its request, its reply, and the typed method that joins them.

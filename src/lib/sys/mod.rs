@@ -2,12 +2,15 @@
 
 pub mod cgroup;
 pub mod channel;
+#[allow(unsafe_code)]
+pub mod family;
 pub mod files;
 #[allow(unsafe_code)]
 pub mod group;
 pub mod hardware;
 pub mod host;
 pub mod lock;
+pub mod logging;
 pub mod login;
 #[allow(unsafe_code)]
 pub mod process;

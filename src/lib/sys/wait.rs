@@ -2,10 +2,12 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
@@ -54,6 +56,11 @@ pub fn until<T, E>(
     }
 }
 
+/// What another thread writes to, to end a wait.
+pub fn waker() -> io::Result<Arc<EventFd>> {
+    Ok(Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?))
+}
+
 /// Signals that arrive as something to read instead of interrupting.
 pub struct Signals(SignalFd);
 
@@ -70,8 +77,15 @@ impl Signals {
     }
 
     pub fn received(&self) -> impl Iterator<Item = Signal> {
-        std::iter::from_fn(|| self.0.read_signal().ok()?)
-            .filter_map(|info| Signal::try_from(info.ssi_signo.cast_signed()).ok())
+        self.received_with_origin().map(|(signal, _)| signal)
+    }
+
+    /// Each with whether the kernel sent it, as it does for a terminal to a whole group.
+    pub fn received_with_origin(&self) -> impl Iterator<Item = (Signal, bool)> {
+        std::iter::from_fn(|| self.0.read_signal().ok()?).filter_map(|info| {
+            let signal = Signal::try_from(info.ssi_signo.cast_signed()).ok()?;
+            Some((signal, info.ssi_code == nix::libc::SI_KERNEL))
+        })
     }
 }
 

@@ -1,28 +1,91 @@
-//! `gres`.
+//! `gres`: the pool of shared resources.
 
+mod admin;
+mod check;
 mod elim;
+mod keeper;
+mod list;
+mod run;
+mod serve;
+mod session;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use super::output::Console;
+use crate::job::Amount;
+use session::{Session, Whereabouts};
 
-/// Shared resources
+/// List, set and share out licences and other resources
+///
+/// A pool books shared resources for the jobs of one or many clusters, and never beyond their
+/// capacity. It is private to a control directory unless gridmill.toml names a pool. Jobs ask for
+/// resources with submit -r, and any other command with gres run.
+///
+/// In the listing, RESERVED is what jobs have booked, OUTSIDE what others have taken from a licence
+/// server, and WAITING what waiting jobs ask for. A count that is stale or unknown stops new grants
+/// and ends no job. gridmill-pool(5) describes policies and limits, and gridmill-elim(7) scripts.
 #[derive(Parser)]
-#[command(name = "gres", version)]
+#[command(name = "gres", version, after_long_help = EXAMPLES)]
 pub struct Arguments {
     #[command(subcommand)]
-    verb: Verb,
+    verb: Option<Verb>,
+    #[command(flatten)]
+    listing: list::Listing,
     /// Print an object for each line
     #[arg(long, global = true)]
     json: bool,
-    /// Say more
+    /// List clusters and jobs too; in serve and run, say more of what happens
     #[arg(short, long, global = true)]
     verbose: bool,
+    #[command(flatten)]
+    whereabouts: Whereabouts,
 }
+
+const EXAMPLES: &str = "\
+Examples:
+  gres set solver 10
+  gres --jobs solver
+  gres run -r solver=2 -- ./solve model.dat
+  gres elim flexlm --from lmstat.txt --once";
 
 #[derive(Subcommand)]
 enum Verb {
+    /// List the resources; the default
+    List(list::Listing),
+    /// Give a resource a fixed capacity, which goes over its configuration and its source until
+    /// `unset`, or until its configured total changes. Lowering it ends no job
+    Set {
+        /// A new or a known resource
+        name: String,
+        /// How many units there are
+        #[arg(allow_negative_numbers = true)]
+        total: Amount,
+    },
+    /// Undo `set`; a resource that no file declares goes away
+    Unset {
+        /// The resource
+        name: String,
+    },
+    /// Wait for resources in the same line as jobs, run a command, and free them however it ends;
+    /// exits with the command's status (128 + signal)
+    Run(run::Arguments),
+    /// Run the pool's scripts and ask its licence servers, in the foreground, until TERM; a shared
+    /// pool needs one of these, while a private pool's manager does it itself
+    Serve,
+    /// Free what a cluster holds that has stopped or vanished; make sure first that its jobs have
+    /// ended
+    Release {
+        /// A cluster's name, or JOB@CLUSTER for one job
+        #[arg(value_name = "CLUSTER", required = true)]
+        holders: Vec<String>,
+        /// Also drop the resources and limits that the cluster's files declare
+        #[arg(long)]
+        forget: bool,
+    },
+    /// Read gridmill.toml and the policy files, and print the resources, limits and sources that
+    /// they give; changes nothing, and exits with 1 if a file is wrong
+    Check,
     /// Read a licence server's status, and print it as ELIM reports
     Elim(elim::Arguments),
 }
@@ -30,7 +93,32 @@ enum Verb {
 impl super::Parse for Arguments {}
 
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
-    match arguments.verb {
-        Verb::Elim(own) => elim::run(own, arguments.json, console),
+    let Arguments { verb, listing, json, verbose, whereabouts } = arguments;
+    let names_a_verb = verb.as_ref().is_some_and(|verb| !matches!(verb, Verb::List(_)));
+    anyhow::ensure!(
+        !names_a_verb || listing == list::Listing::default(),
+        super::Usage(
+            "names, --clusters and --jobs belong to the listing; put the verb first".into()
+        )
+    );
+    let open = |will_write, console: &mut Console| Session::open(&whereabouts, will_write, console);
+    match verb.unwrap_or(Verb::List(list::Listing::default())) {
+        Verb::List(own) => {
+            list::run(open(false, console)?, listing.and(own), json, verbose, console)
+        }
+        Verb::Set { name, total } => {
+            admin::set(open(true, console)?, &name, Some(total), json, console)
+        }
+        Verb::Unset { name } => admin::set(open(false, console)?, &name, None, json, console),
+        Verb::Release { holders, forget } => {
+            admin::release(open(false, console)?, &holders, forget, json, console)
+        }
+        Verb::Run(_) | Verb::Serve if json => {
+            Err(super::Usage("run and serve print nothing that --json could change".into()).into())
+        }
+        Verb::Run(own) => run::run(&whereabouts, own, verbose, console),
+        Verb::Serve => serve::run(&whereabouts, verbose, console),
+        Verb::Check => check::run(&whereabouts, json, console),
+        Verb::Elim(own) => elim::run(own, json, console),
     }
 }

@@ -12,8 +12,9 @@ use crate::cli::table::Table;
 use crate::config::{GpuList, Megabytes};
 use crate::control::Control;
 use crate::job::{Bytes, State};
+use crate::pool::Membership;
 use crate::site::{self, Query, presence};
-use crate::sys::{hardware, host};
+use crate::sys::hardware;
 use crate::wire::manager::Ask;
 
 #[derive(Serialize)]
@@ -94,7 +95,7 @@ pub fn status(control: &Control, json: bool, console: &mut Console) -> Result<()
 pub fn config(control: &Control, json: bool, console: &mut Console) -> Result<()> {
     let mut config = control.parse_config(&control.config_text()?)?;
     let node = hardware::node(&config.node, true);
-    config.name.get_or_insert_with(host::name);
+    config.name = Some(Membership::of(control.pool_home(config.clone())).cluster.to_string());
     (config.node.name, config.node.cores) = (Some(node.name), node.cores.try_into().ok());
     (config.node.memory, config.node.gpus) =
         (Some(Megabytes(node.memory_mb)), Some(GpuList(node.gpus)));

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
 use crate::cli::Usage;
+use crate::cli::request::Request;
 use crate::describe::begin;
 use crate::job::units::{parse_megabytes, parse_seconds};
 use crate::job::{
@@ -30,7 +31,7 @@ pub struct Options {
     /// Put it in this queue
     #[arg(short = 'p', long, visible_alias = "queue", value_name = "QUEUE")]
     partition: Option<String>,
-    /// Record its usage under this account
+    /// Record its usage under this account, which is also its project in the pool
     #[arg(short = 'A', long)]
     account: Option<String>,
 
@@ -61,6 +62,8 @@ pub struct Options {
     /// Take every core of the node
     #[arg(long, help_heading = RESOURCES)]
     exclusive: bool,
+    #[command(flatten, next_help_heading = RESOURCES)]
+    request: Request,
 
     /// Standard input [default: /dev/null]
     #[arg(short, long, value_name = "FILE", help_heading = FILES)]
@@ -128,7 +131,9 @@ fn gres(text: &str) -> Result<Gpus> {
     match text.to_lowercase().split_once(':').unwrap_or((&text.to_lowercase(), "1")) {
         ("gpu", count) => count.parse(),
         ("none", _) => Ok(Gpus::default()),
-        (other, _) => bail!("unknown resource {other:?}; the only one is gpu"),
+        (other, _) => {
+            bail!("{other:?} is no resource of a node, as gpu is; ask for a shared one with -r")
+        }
     }
 }
 
@@ -167,6 +172,9 @@ impl Options {
         job.retries = self.retries.unwrap_or(job.retries);
         job.retry_delay_s = self.retry_delay.unwrap_or(job.retry_delay_s);
         self.apply_size(job)?;
+        let memory = job.memory_mb.filter(|_| self.mem.or(self.mem_per_cpu).is_some());
+        self.request.apply(job)?;
+        replace(&mut job.memory_mb, memory);
         self.apply_export(job).map_err(|error| Usage(format!("--export: {error}")))?;
         self.apply_dependency(job).map_err(|error| Usage(error.to_string()).into())
     }

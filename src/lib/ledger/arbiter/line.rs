@@ -36,8 +36,9 @@ impl<'a> Entry<'a> {
     /// The lanes in which it may not be overtaken: by cluster, resource and project.
     fn lanes(&self, state: &State) -> BTreeSet<(&'a str, &'a str, &'a str)> {
         let (cluster, ask) = (&*self.member.who.cluster, &*self.waiter.ask);
-        let is_fair =
-            |name: &Name| state.resources.get(name).is_some_and(|it| it.settings.policy() == Policy::Fair);
+        let is_fair = |name: &Name| {
+            state.resources.get(name).is_some_and(|it| it.settings.policy() == Policy::Fair)
+        };
         let lanes = ask.needs.all().map(|need| {
             (cluster, &*need.name, if is_fair(&need.name) { &*ask.project } else { "" })
         });
@@ -65,7 +66,11 @@ impl<'a> Line<'a> {
                 let ahead = lanes.iter().filter_map(|lane| latest.get(lane).copied());
                 let since = ahead.fold(entry.waiter.since, Time::max);
                 latest.extend(lanes.iter().map(|lane| (*lane, since)));
-                ranked.push(((entry.waiter.turn.is_none(), entry.waiter.turn, since), entry, lanes));
+                ranked.push((
+                    (entry.waiter.turn.is_none(), entry.waiter.turn, since),
+                    entry,
+                    lanes,
+                ));
             }
         }
         ranked.sort_by_key(|(rank, ..)| *rank);

@@ -19,13 +19,34 @@ use supply::Supply;
 
 #[derive(Clone, Debug)]
 pub(super) enum Hindrance {
-    Undeclared { name: Name },
-    Unknown { name: Name, amount: Amount },
-    Unattainable { name: Name, amount: Amount },
+    Undeclared {
+        name: Name,
+    },
+    Unknown {
+        name: Name,
+        amount: Amount,
+    },
+    Unattainable {
+        name: Name,
+        amount: Amount,
+    },
     /// With the job and cluster of the first waiter for which free units are set aside.
-    Short { name: Name, amount: Amount, ahead: Option<(Name, Name)> },
-    BeyondPart { name: Name, amount: Amount, part: Amount },
-    Limit { name: String, unit: String, cap: Amount, booked: Amount },
+    Short {
+        name: Name,
+        amount: Amount,
+        ahead: Option<(Name, Name)>,
+    },
+    BeyondPart {
+        name: Name,
+        amount: Amount,
+        part: Amount,
+    },
+    Limit {
+        name: String,
+        unit: String,
+        cap: Amount,
+        booked: Amount,
+    },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -111,7 +132,10 @@ impl<'a> Arbiter<'a> {
     /// What an entry needs beyond what it has.
     fn lacking(&self, entry: &Entry<'a>, need: &Need) -> Amount {
         let had = entry.booking.zip(self.supplies.get(&need.name));
-        need.amount - had.map_or(Amount::ZERO, |(it, supply)| it.charge(need, supply.stock.resource, self.now))
+        need.amount
+            - had.map_or(Amount::ZERO, |(it, supply)| {
+                it.charge(need, supply.stock.resource, self.now)
+            })
     }
 
     fn prospect(&self, entry: &Entry<'a>, choice: &'a [Need]) -> Prospect<'a> {
@@ -146,7 +170,11 @@ impl<'a> Arbiter<'a> {
         })
     }
 
-    fn parties(&self, entry: &Entry<'a>, need: &'a Need) -> impl Iterator<Item = (Party<'a>, f64)> + use<'a> {
+    fn parties(
+        &self,
+        entry: &Entry<'a>,
+        need: &'a Need,
+    ) -> impl Iterator<Item = (Party<'a>, f64)> + use<'a> {
         let (cluster, ask) = (&entry.member.who.cluster, &*entry.waiter.ask);
         let resource = self.ledger.state.resources.get(&need.name);
         resource.into_iter().flat_map(move |it| parties(&need.name, &it.settings, cluster, ask))
@@ -154,8 +182,12 @@ impl<'a> Arbiter<'a> {
 
     fn next_to_be_heard(&self) -> Option<usize> {
         let (fronts, entries) = (&self.line.fronts, &self.line.entries);
-        let has_turn = |index: &usize| entries[*index].waiter.turn.is_some() && self.verdicts[*index].offers.is_empty();
-        if let Some(index) = fronts.iter().copied().find(|index| fronts.len() == 1 || has_turn(index)) {
+        let has_turn = |index: &usize| {
+            entries[*index].waiter.turn.is_some() && self.verdicts[*index].offers.is_empty()
+        };
+        if let Some(index) =
+            fronts.iter().copied().find(|index| fronts.len() == 1 || has_turn(index))
+        {
             return Some(index);
         }
         let held = |party| self.holdings.get(&party).map_or(0.0, |amount| amount.units());
@@ -181,15 +213,19 @@ impl<'a> Arbiter<'a> {
             let mut worst = Standing::default();
             for need in choice {
                 let mut own = Standing::default();
-                for (level, (party, weight)) in own.iter_mut().zip(self.parties(&entries[index], need)) {
-                    let is_beyond = least.get(&siblings(party)).is_some_and(|it| held(party) / weight >= *it);
+                for (level, (party, weight)) in
+                    own.iter_mut().zip(self.parties(&entries[index], need))
+                {
+                    let is_beyond =
+                        least.get(&siblings(party)).is_some_and(|it| held(party) / weight >= *it);
                     *level = (is_beyond, self.ledger.leads.of(party));
                 }
                 worst = if own > worst { own } else { worst };
             }
             (worst, index)
         };
-        let first = choices.into_iter().map(standing).reduce(|best, it| if it < best { it } else { best });
+        let first =
+            choices.into_iter().map(standing).reduce(|best, it| if it < best { it } else { best });
         first.map(|(_, index)| index)
     }
 
@@ -213,7 +249,8 @@ impl<'a> Arbiter<'a> {
     fn offer(&mut self, index: usize, choice: &'a [Need]) -> bool {
         let entry = &self.line.entries[index];
         let is_own = self.asker == Some(&entry.member.who.id);
-        let has_a_line = |need: &Need| self.supplies.get(&need.name).is_some_and(Supply::has_a_line);
+        let has_a_line =
+            |need: &Need| self.supplies.get(&need.name).is_some_and(Supply::has_a_line);
         let draws = self.usage.draws(&entry.waiter.ask, choice, entry.booking);
         let lines = Vec::from_iter(choice.iter().map(has_a_line));
         if !is_own && !lines.contains(&true) && (!choice.is_empty() || draws.is_empty()) {
@@ -226,7 +263,8 @@ impl<'a> Arbiter<'a> {
             for (party, _) in self.parties(entry, need) {
                 *self.holdings.entry(party).or_default() += amount;
             }
-            if let Some(supply) = self.supplies.get_mut(&need.name).filter(|_| is_own || has_a_line) {
+            if let Some(supply) = self.supplies.get_mut(&need.name).filter(|_| is_own || has_a_line)
+            {
                 supply.take(index, &entry.member.who.cluster, amount);
             }
         }
@@ -259,8 +297,13 @@ impl<'a> Arbiter<'a> {
         let entry = &self.line.entries[index];
         let needs = choice.iter().map(|need| (&need.name, self.lacking(entry, need)));
         let needs = Vec::from_iter(needs.filter(|(name, _)| self.supplies.contains_key(name)));
-        let short = Vec::from_iter(needs.iter().filter(|(name, amount)| *amount > self.supplies[name].free));
-        if short.iter().all(|(name, amount)| *amount <= self.supplies[name].free + self.supplies[name].kept) {
+        let short = Vec::from_iter(
+            needs.iter().filter(|(name, amount)| *amount > self.supplies[name].free),
+        );
+        if short
+            .iter()
+            .all(|(name, amount)| *amount <= self.supplies[name].free + self.supplies[name].kept)
+        {
             let keepers = short.iter().flat_map(|(name, _)| &self.supplies[name].keepers);
             keepers.for_each(|keeper| self.verdicts[*keeper].has_turn = true);
         }
@@ -269,7 +312,9 @@ impl<'a> Arbiter<'a> {
             let next = short.iter().find(|(name, _)| self.supplies[name].has_a_line());
             keeps.extend(next.map(|(name, _)| (*name).clone()));
         }
-        for (name, amount) in needs.iter().filter(|(name, _)| needs.len() == 1 || keeps.contains(name)) {
+        for (name, amount) in
+            needs.iter().filter(|(name, _)| needs.len() == 1 || keeps.contains(name))
+        {
             if let Some(supply) = self.supplies.get_mut(name).filter(|it| it.has_a_line()) {
                 supply.keep(index, &entry.member.who.cluster, *amount);
             }
@@ -277,20 +322,25 @@ impl<'a> Arbiter<'a> {
     }
 
     fn note_who_is_in_the_way(&mut self, choice: &[Need], prospect: Prospect) {
-        let supplies = choice.iter().filter_map(|need| Some((&need.name, self.supplies.get(&need.name)?)));
+        let supplies =
+            choice.iter().filter_map(|need| Some((&need.name, self.supplies.get(&need.name)?)));
         let limited = self.limited.iter().filter(|_| matches!(prospect, Prospect::Limited(_)));
         let ahead = supplies.clone().flat_map(|(_, supply)| &supply.takers).chain(limited);
         let others = |id: &&Name| Some(*id) != self.asker;
         let ahead = ahead.map(|index| &self.line.entries[*index].member.who.id);
         self.ruling.waiters_in_the_way.extend(ahead.filter(others).cloned());
         // Units are idle on the strength of these coming free, or of their holders wanting more.
-        let is_idling = |supply: &Supply| !supply.kept.is_zero() || matches!(prospect, Prospect::BeyondPart(..));
+        let is_idling = |supply: &Supply| {
+            !supply.kept.is_zero() || matches!(prospect, Prospect::BeyondPart(..))
+        };
         for (name, _) in supplies.filter(|(_, supply)| is_idling(supply)) {
             let holders = self.ledger.state.members.values().filter(|member| {
                 let mut needs = member.bookings.iter().flat_map(|booking| booking.needs());
                 member.who.role == Role::Manager && needs.any(|need| need.name == *name)
             });
-            self.ruling.holders_in_the_way.extend(holders.map(|it| &it.who.id).filter(others).cloned());
+            self.ruling
+                .holders_in_the_way
+                .extend(holders.map(|it| &it.who.id).filter(others).cloned());
         }
     }
 
@@ -303,7 +353,8 @@ impl<'a> Arbiter<'a> {
                 Prospect::Short(need) => {
                     let first = self.supplies.get(&need.name).and_then(|it| it.takers.first());
                     let ahead = first.map(|index| &self.line.entries[*index]);
-                    let ahead = ahead.map(|it| (it.waiter.first.clone(), it.member.who.cluster.clone()));
+                    let ahead =
+                        ahead.map(|it| (it.waiter.first.clone(), it.member.who.cluster.clone()));
                     let (name, amount) = named(need);
                     Hindrance::Short { name, amount, ahead }
                 }

@@ -26,7 +26,8 @@ impl<'a> Parts<'a> {
             let cluster = &member.who.cluster;
             for booking in &member.bookings {
                 for need in booking.needs().iter().filter(|need| need.name == *name) {
-                    *parts.held.entry(cluster).or_default() += booking.charge(need, stock.resource, now);
+                    *parts.held.entry(cluster).or_default() +=
+                        booking.charge(need, stock.resource, now);
                 }
             }
             let mut ready = member.waiters.iter().filter(|waiter| waiter.ready > 0);

@@ -110,12 +110,13 @@ impl Account {
             Some(((demand.resumes.is_none(), first), *lot, demand, claims))
         });
         let ranked = ranked.sorted_by_key(|(rank, ..)| *rank).enumerate();
-        let stated = ranked.filter(|(place, (.., claims))| *place < MAX_WANTS || !claims.is_empty());
+        let stated =
+            ranked.filter(|(place, (.., claims))| *place < MAX_WANTS || !claims.is_empty());
         let wants = stated.map(|(_, (_, lot, demand, claims))| {
-            let claims = claims.iter().sorted_by_key(|(_, claim)| claim.rank).map(|(attempt, claim)| Claim {
-                ticket: ticket(**attempt),
-                hosts: self.hosts(claim.node),
-            });
+            let claims =
+                claims.iter().sorted_by_key(|(_, claim)| claim.rank).map(|(attempt, claim)| {
+                    Claim { ticket: ticket(**attempt), hosts: self.hosts(claim.node) }
+                });
             let resumes = demand.resumes.map(ticket);
             let first = demand.first().map(|rank| rank.job.to_string().into());
             let want = Want {
@@ -137,11 +138,13 @@ impl Account {
     pub fn offers(&self, now: Time) -> BTreeMap<Lot, u32> {
         let any_ready = self.demands.by_lot.values().any(|demand| demand.ready > 0);
         let ledger = self.ledger.as_ref().filter(|_| any_ready && self.fault.is_none());
-        let Some((ledger, (statement, lots))) = ledger.and_then(|it| Some((it, self.statement()?))) else {
+        let Some((ledger, (statement, lots))) = ledger.and_then(|it| Some((it, self.statement()?)))
+        else {
             return BTreeMap::new();
         };
         let offers = ledger.offers(&statement, now).into_iter().zip(&statement.wants);
-        let beyond_claims = offers.map(|(offers, want)| offers.saturating_sub(want.claims.len() as u32));
+        let beyond_claims =
+            offers.map(|(offers, want)| offers.saturating_sub(want.claims.len() as u32));
         lots.into_iter().zip(beyond_claims).collect()
     }
 
@@ -152,7 +155,9 @@ impl Account {
             let claimed = statement.wants.iter().map(|want| !want.claims.is_empty());
             let reasons = ledger.reasons(&statement, now).into_iter().zip(claimed);
             let asking = |claimed: bool| claimed.then(|| "waits for the pool's answer".to_owned());
-            lots.into_iter().zip(reasons.map(|(reason, claimed)| reason.or(asking(claimed)))).collect()
+            lots.into_iter()
+                .zip(reasons.map(|(reason, claimed)| reason.or(asking(claimed))))
+                .collect()
         });
         let waits = self.demands.by_lot.iter().filter_map(|(lot, demand)| {
             let reason = match (&reasons, &self.fault) {
@@ -162,7 +167,11 @@ impl Account {
                 (None, Some((why, _))) => format!("waits for the pool: {why}"),
                 (None, None) => "waits for the pool's answer".into(),
             };
-            Some(SharedWait { ask: (*demand.ask).clone(), resumes: demand.resumes.map(|it| it.id), reason })
+            Some(SharedWait {
+                ask: (*demand.ask).clone(),
+                resumes: demand.resumes.map(|it| it.id),
+                reason,
+            })
         });
         waits.collect()
     }

@@ -33,7 +33,8 @@ impl Courtesy {
     }
 
     pub fn note(&mut self, is_kept_in_vain: bool, now: Time) {
-        self.kept_since = (is_kept_in_vain && self.is_on(now)).then(|| self.kept_since.unwrap_or(now));
+        self.kept_since =
+            (is_kept_in_vain && self.is_on(now)).then(|| self.kept_since.unwrap_or(now));
         if self.kept_since.is_some_and(|since| now.since(since).as_secs() >= self.length_s) {
             let rests_until = now.plus_seconds(self.length_s * REST_FACTOR);
             *self = Courtesy { length_s: self.length_s * 2, kept_since: None, rests_until };
@@ -72,7 +73,8 @@ impl Demands {
             let lot = Lot::nth(self.lots_made);
             self.lots_made += 1;
             let jobs = BTreeMap::new();
-            self.by_lot.insert(lot, Demand { ask, resumes, jobs, count: 0, ready: 0, courtesy: None });
+            self.by_lot
+                .insert(lot, Demand { ask, resumes, jobs, count: 0, ready: 0, courtesy: None });
             lot
         })
     }
@@ -84,17 +86,21 @@ impl Demands {
     /// With no tasks, takes the job out.
     pub fn enrol(&mut self, lot: Lot, rank: Rank, tasks: u32) {
         let Some(demand) = self.by_lot.get_mut(&lot) else { return };
-        let before = if tasks > 0 { demand.jobs.insert(rank, tasks) } else { demand.jobs.remove(&rank) };
+        let before =
+            if tasks > 0 { demand.jobs.insert(rank, tasks) } else { demand.jobs.remove(&rank) };
         demand.count = demand.count + u64::from(tasks) - u64::from(before.unwrap_or(0));
     }
 
     pub fn empty(&mut self, lot: Lot) {
-        self.by_lot.entry(lot).and_modify(|demand| (demand.jobs, demand.count) = Default::default());
+        self.by_lot
+            .entry(lot)
+            .and_modify(|demand| (demand.jobs, demand.count) = Default::default());
     }
 
     /// Forgets the lots that have no job left, other than those that `is_claimed`.
     pub fn prune(&mut self, is_claimed: impl Fn(Lot) -> bool) {
-        for (_, demand) in self.by_lot.extract_if(.., |lot, it| it.count == 0 && !is_claimed(*lot)) {
+        for (_, demand) in self.by_lot.extract_if(.., |lot, it| it.count == 0 && !is_claimed(*lot))
+        {
             self.lots.remove(&(demand.ask, demand.resumes));
         }
     }

@@ -29,8 +29,9 @@ impl Engine {
         for (number, pace) in self.paces.clone() {
             let Some(job) = self.job(number) else { continue };
             // A follower would start without the pool's word.
-            let wanted = self.account.ask(&job.class).is_none() &&
-                may_start && !self.scheduler.is_outranked(number, job.priority, &job.class);
+            let wanted = self.account.ask(&job.class).is_none()
+                && may_start
+                && !self.scheduler.is_outranked(number, job.priority, &job.class);
             let repeatable = job.class.requeue == Some(true);
             let per_slot = (WORK_AHEAD_MS / pace.max(1)).min(MAX_FOLLOWERS_PER_SLOT) as usize;
             // By node: how many have begun, and the followers.
@@ -58,8 +59,10 @@ impl Engine {
                     let event = Event::Assigned { attempt: attempt.attempt, on };
                     self.record(Change::new(attempt.id, now, event));
                     self.live.insert(attempt, Live { node, begun: false, told: None });
-                    self.orders
-                        .push((node, Order::Start { attempt, gpus: Vec::new(), choice: 0, follows: true }));
+                    self.orders.push((
+                        node,
+                        Order::Start { attempt, gpus: Vec::new(), choice: 0, follows: true },
+                    ));
                 }
             }
         }

@@ -87,7 +87,8 @@ impl Engine {
 
     /// Whether no job could start, here or in another cluster, however the running ones end.
     pub fn all_are_running(&self) -> bool {
-        self.account.holds.is_empty() && self.jobs.len() == self.live.len()
+        self.account.holds.is_empty()
+            && self.jobs.len() == self.live.len()
             && self.live.keys().all(|attempt| attempt.id.task.is_none())
     }
 
@@ -217,7 +218,14 @@ impl Engine {
         (pass, overtaken)
     }
 
-    fn start(&mut self, attempt: AttemptId, node: NodeIndex, gpus: Vec<String>, choice: u8, now: Time) {
+    fn start(
+        &mut self,
+        attempt: AttemptId,
+        node: NodeIndex,
+        gpus: Vec<String>,
+        choice: u8,
+        now: Time,
+    ) {
         self.begin(attempt, node, self.placement(node, gpus.clone(), choice), now);
         self.orders.push((node, Order::Start { attempt, gpus, choice, follows: false }));
     }

@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::account::{Claimed, ticket};
 use super::Engine;
+use super::account::{Claimed, ticket};
 use crate::job::{AttemptId, State, Time};
 use crate::ledger::{Grant, Hold, Ledger, Operation, Phase};
 use crate::pool::Update;
@@ -77,7 +77,9 @@ impl Engine {
             if !self.account.claims.get(&attempt).is_some_and(is_usable) {
                 continue;
             }
-            let Some(Claimed { lot, node, gpus, resumes, .. }) = self.account.claims.remove(&attempt) else {
+            let Some(Claimed { lot, node, gpus, resumes, .. }) =
+                self.account.claims.remove(&attempt)
+            else {
                 continue;
             };
             self.account.demands.by_lot.entry(lot).and_modify(|demand| demand.courtesy = None);
@@ -116,11 +118,15 @@ impl Engine {
             _ => Phase::Running,
         };
         let choice = task.placement().map_or(0, |on| on.choice);
-        let (rank, continuing) = (self.scheduler.rank(job.number, job.priority, &job.class), task.continuing);
+        let (rank, continuing) =
+            (self.scheduler.rank(job.number, job.priority, &job.class), task.continuing);
         let hosts = self.account.hosts(live.node);
         self.drop_hold(attempt);
         let account = &mut self.account;
-        account.holds.insert(attempt, Hold { ticket: ticket(attempt), ask: ask.clone(), choice, hosts, phase });
+        account.holds.insert(
+            attempt,
+            Hold { ticket: ticket(attempt), ask: ask.clone(), choice, hosts, phase },
+        );
         account.is_unchecked = true;
         let lot = continuing.then(|| account.demands.lot(ask, Some(attempt)))?;
         account.demands.enrol(lot, rank, 1);
@@ -131,23 +137,32 @@ impl Engine {
         let account = &mut self.account;
         if let Some(hold) = account.holds.remove(&attempt) {
             account.is_unchecked = true;
-            account.demands.find(hold.ask, Some(attempt)).into_iter().for_each(|lot| account.demands.empty(lot));
+            account
+                .demands
+                .find(hold.ask, Some(attempt))
+                .into_iter()
+                .for_each(|lot| account.demands.empty(lot));
         }
     }
 
     /// Takes the room that a pass has offered to a job of a lot.
     pub(super) fn claim(&mut self, attempt: AttemptId, lot: Lot, offer: Offer, now: Time) {
         let Some(job) = self.job(attempt.id.job) else { return };
-        let (class, rank) = (job.class.clone(), self.scheduler.rank(job.number, job.priority, &job.class));
+        let (class, rank) =
+            (job.class.clone(), self.scheduler.rank(job.number, job.priority, &job.class));
         let ends = class.shape.wall_time_s.map(|limit| now.plus_seconds(limit));
         let Offer { node, gpus, .. } = offer;
         self.scheduler.book(attempt, node, &class, &gpus, ends);
-        self.account.claims.insert(attempt, Claimed { lot, rank, node, gpus, resumes: false, is_sent: false });
+        self.account
+            .claims
+            .insert(attempt, Claimed { lot, rank, node, gpus, resumes: false, is_sent: false });
     }
 
     /// For a suspended attempt that has been given its cores again.
     pub(super) fn claim_to_resume(&mut self, attempt: AttemptId, lot: Lot, node: NodeIndex) {
-        let Some(rank) = self.account.demands.by_lot.get(&lot).and_then(|it| it.first()) else { return };
+        let Some(rank) = self.account.demands.by_lot.get(&lot).and_then(|it| it.first()) else {
+            return;
+        };
         self.account.demands.empty(lot);
         let claim = Claimed { lot, rank, node, gpus: Vec::new(), resumes: true, is_sent: false };
         self.account.claims.insert(attempt, claim);
@@ -168,7 +183,8 @@ impl Engine {
         let mut roomless = BTreeSet::new();
         loop {
             let offers = self.account.offers(now).into_iter().filter(|(_, count)| *count > 0);
-            let mut allowances = BTreeMap::from_iter(offers.map(|(lot, count)| (lot, Allowance::Offered(count))));
+            let mut allowances =
+                BTreeMap::from_iter(offers.map(|(lot, count)| (lot, Allowance::Offered(count))));
             allowances.extend(roomless.iter().map(|lot| (*lot, Allowance::Roomless)));
             let (pass, overtaken) = self.run_pass(now, may_start, allowances);
             let (mut any_dropped, mut any_withheld) = (false, false);
@@ -184,7 +200,8 @@ impl Engine {
                     courtesy.is_on(now)
                 });
                 let before = std::mem::replace(&mut demand.ready, room.max(by_courtesy.into()));
-                any_dropped |= demand.count > 0 && demand.ready < before && (is_unused || demand.ready == 0);
+                any_dropped |=
+                    demand.count > 0 && demand.ready < before && (is_unused || demand.ready == 0);
                 any_withheld |= room > 0;
                 // It only ever falls, so that the passes come to an end.
                 demand.ready = demand.ready.min(before.max(by_courtesy.into()));
@@ -211,7 +228,8 @@ impl Engine {
     /// Decides whether the pool needs to hear from us, by trying the statement on the copy.
     pub(super) fn state_to_pool(&mut self, now: Time) {
         let account = &mut self.account;
-        let has_news = account.is_unchecked || account.fault.is_some() || !account.demands.by_lot.is_empty();
+        let has_news =
+            account.is_unchecked || account.fault.is_some() || !account.demands.by_lot.is_empty();
         let claimed = BTreeSet::from_iter(account.claims.values().map(|claim| claim.lot));
         account.demands.prune(|lot| claimed.contains(&lot));
         let is_resting = account.fault.as_ref().is_some_and(|(_, retry_at)| now < *retry_at);
@@ -219,7 +237,9 @@ impl Engine {
             account.is_unchecked |= has_news;
             return;
         }
-        let Some((ledger, (statement, _))) = account.ledger.clone().zip(account.statement()) else { return };
+        let Some((ledger, (statement, _))) = account.ledger.clone().zip(account.statement()) else {
+            return;
+        };
         let Ok((next, effect)) = ledger.apply(&Operation::Sync(statement), now) else { return };
         let granted = BTreeSet::from_iter(effect.granted.into_iter().map(|grant| grant.ticket));
         self.withdraw_claims(|attempt, _| !granted.contains(&ticket(attempt)));

@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-use records::{Found, Listing, Records, Stamp};
 use super::{Answer, Bell, Pool};
 use crate::ledger::{Ledger, Operation};
 use crate::sys::files::{self, PathContext};
 use crate::sys::{self, wait};
+use records::{Found, Listing, Records, Stamp};
 
 /// No event tells of a change that is made on another host.
 const POLL: Duration = Duration::from_millis(200);
@@ -47,7 +47,8 @@ impl Directory {
 
     /// A second ledger beneath a missing mount would grant every unit twice.
     fn check_witness(&mut self, is_there: bool) -> Result<()> {
-        let Some(witness) = self.witness.as_ref().filter(|_| !(is_there && self.is_witnessed)) else {
+        let Some(witness) = self.witness.as_ref().filter(|_| !(is_there && self.is_witnessed))
+        else {
             return Ok(());
         };
         let own = [self.pool().as_os_str().as_encoded_bytes(), b"\n"].concat();
@@ -98,7 +99,10 @@ impl Directory {
     }
 
     fn salvage(&self, listing: &Listing, latest: u64) -> Result<Ledger> {
-        log::warn!("record {latest} of {} is damaged; using an earlier one", self.records.path.display());
+        log::warn!(
+            "record {latest} of {} is damaged; using an earlier one",
+            self.records.path.display()
+        );
         let mut earlier = listing.numbers.iter().rev().skip(1).map(|it| self.records.read(*it));
         let intact = earlier.find_map(|found| match found {
             Ok(Found::Intact(ledger, _)) => Some(Ok(*ledger)),
@@ -145,7 +149,10 @@ impl Pool for Directory {
                 }
             }
             losses += 1;
-            if losses >= LOSSES_BEFORE_TURN && is_there && turn.as_ref().is_none_or(|it| !it.path().exists()) {
+            if losses >= LOSSES_BEFORE_TURN
+                && is_there
+                && turn.as_ref().is_none_or(|it| !it.path().exists())
+            {
                 turn = Some(self.records.ask_for_turn()?);
             }
         }
@@ -156,7 +163,9 @@ impl Pool for Directory {
         self.watcher = bell.and_then(|bell| {
             let handler = move |event: notify::Result<notify::Event>| {
                 let paths = event.map(|event| event.paths).unwrap_or_default();
-                let is_record = |path: &PathBuf| path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"0"));
+                let is_record = |path: &PathBuf| {
+                    path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"0"))
+                };
                 // An overflow or an error has no path.
                 if paths.is_empty() || paths.iter().any(is_record) {
                     bell();

@@ -97,7 +97,9 @@ impl Records {
             match entry.file_name().to_str().unwrap_or_default() {
                 name if name.starts_with(DRAFT) => listing.drafts.push(entry.path()),
                 name if name.starts_with(TURN) => listing.turns.push(entry.path()),
-                name => listing.numbers.extend(name.parse::<u64>().ok().filter(|it| name == format!("{it:016}"))),
+                name => listing
+                    .numbers
+                    .extend(name.parse::<u64>().ok().filter(|it| name == format!("{it:016}"))),
             }
         }
         listing.numbers.sort_unstable();
@@ -113,7 +115,12 @@ impl Records {
         let path = self.record(number);
         let (text, stamp) = match fs::read(&path).and_then(|it| Ok((it, fs::metadata(&path)?))) {
             Ok((text, file)) => (text, file.into()),
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle
+                ) =>
+            {
                 return Ok(Found::Gone);
             }
             Err(error) => return Err(error).cannot("read", &path),
@@ -133,7 +140,11 @@ impl Records {
         );
         let ledger = whole.map_err(std::io::Error::from).cannot("understand", &path)?.ledger;
         // A copy under another name is no part of the history.
-        Ok(if ledger.version == number { Found::Intact(ledger, stamp) } else { Found::Damaged(stamp) })
+        Ok(if ledger.version == number {
+            Found::Intact(ledger, stamp)
+        } else {
+            Found::Damaged(stamp)
+        })
     }
 
     fn draft(&self, prefix: &str) -> Result<tempfile::NamedTempFile> {
@@ -157,7 +168,9 @@ impl Records {
         let stamp = draft.as_file().metadata().cannot("write", &path)?.into();
         match fs::hard_link(draft.path(), &path) {
             // On NFS it may have worked nonetheless, and doing it again does no harm.
-            Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) => {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) =>
+            {
                 return Ok(None);
             }
             linked => linked.cannot("link", &path)?,

@@ -71,6 +71,8 @@ impl Direct {
             requeue: description.requeue == Some(true),
             exclusive: description.exclusive,
             gpu_ids: task.and_then(|task| Some(task.placement()?.gpus.clone())).unwrap_or_default(),
+            granted: (accepted.terms.as_ref().zip(task.and_then(|task| task.placement())))
+                .map(|(terms, on)| terms.needs.amounts(on.choice)),
             usage: task.and_then(|task| task.details.as_ref()?.usage),
             failed_tasks,
             history: history.iter().filter_map(|change| step(change, id)).collect(),

@@ -9,6 +9,7 @@ use super::Direct;
 use super::select::{Chosen, Walk};
 use crate::control::{Scope, TASKS_PER_FILE};
 use crate::job::{Class, Job, JobId, Shape, Span, State, Time};
+use crate::ledger::Ask;
 use crate::schedule::{Situation, explain_own_wait};
 use crate::site::presence;
 use crate::site::{Page, Query, Row};
@@ -30,7 +31,7 @@ pub struct Rows {
     reasons: bool,
     woken: bool,
     situation: Option<Result<Situation, String>>,
-    explained: HashMap<(Arc<str>, Shape), Arc<str>>,
+    explained: HashMap<(Arc<str>, Shape, Option<Ask>), Arc<str>>,
 }
 
 impl Rows {
@@ -40,14 +41,23 @@ impl Rows {
 
     fn explain(&mut self, site: &Direct, class: &Class) -> Arc<str> {
         let situation = self.situation.get_or_insert_with(|| site.situation());
+        let ask = situation.as_ref().ok().and_then(|it| Ask::of(class, &it.job_limits));
         let reason =
-            self.explained.entry((class.queue.clone(), class.shape)).or_insert_with(|| {
+            self.explained.entry((class.queue.clone(), class.shape, ask)).or_insert_with(|| {
                 situation
                     .as_ref()
                     .map_or_else(Clone::clone, |situation| situation.explain(class))
                     .into()
             });
         reason.clone()
+    }
+
+    /// Why the pool keeps a suspended job from continuing, if it does.
+    fn explain_pause(&mut self, site: &Direct, id: JobId) -> Option<Arc<str>> {
+        let waits = &self.situation.get_or_insert_with(|| site.situation()).as_ref().ok()?.shared;
+        let is_meant = |own: JobId| own.job == id.job && id.task.is_none_or(|_| own == id);
+        let wait = waits.iter().find(|wait| wait.resumes.is_some_and(is_meant))?;
+        Some(format!("to continue, it {}", wait.reason).into())
     }
 
     /// None if the job has no such task.
@@ -74,6 +84,8 @@ impl Rows {
         let eligible = state == State::Queued && reason.is_none();
         let reason =
             if eligible && self.reasons { Some(self.explain(site, class)) } else { reason };
+        let asks = self.reasons && task.continuing && class.terms.is_some();
+        let reason = asks.then(|| self.explain_pause(site, id)).flatten().or(reason);
         let details = task.details.as_deref().filter(|_| !state.is_waiting());
         let (started, ended) = match array {
             Some(_) => (job.first_started, state.has_ended().then_some(job.changed)),
@@ -108,6 +120,7 @@ impl Rows {
             cores: class.shape.cores,
             memory_mb: class.shape.memory_mb,
             gpus: class.shape.gpus,
+            resources: class.terms.as_ref().map(|terms| terms.needs.clone()),
             wall_time_s: class.shape.wall_time_s,
             eligible,
             cancelling: task.cancelling,

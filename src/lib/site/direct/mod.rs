@@ -5,6 +5,7 @@ mod act;
 mod inspect;
 mod list;
 mod nodes;
+mod pool;
 mod select;
 mod submit;
 mod watch;

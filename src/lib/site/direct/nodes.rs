@@ -31,7 +31,7 @@ impl Direct {
                 let gpus = task.placement().map_or(&[][..], |on| &on.gpus);
                 scheduler.book(attempt, node, &job.class, gpus, None);
                 if task.state == State::Suspended {
-                    scheduler.suspend(attempt, node, false);
+                    scheduler.suspend(attempt, node, false, None);
                 }
             }
         })?;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::pool::Requests;
 use super::{Direct, Settings};
 use crate::control::{Blob, Journal, View};
 use crate::job::{
@@ -26,8 +27,12 @@ type EnvironmentKey = (bool, BTreeMap<String, Option<Bytes>>, Option<Bytes>);
 impl Direct {
     pub(in crate::site) fn submit(&mut self, submission: Submission) -> Result<Receipt> {
         let settings = self.settings()?;
-        let accepted =
-            self.accept(submission.jobs, &submission.environment, submission.umask, &settings);
+        if submission.jobs.iter().any(|draft| draft.description.resources.is_some()) {
+            self.membership(false)?;
+        }
+        let mut requests = Requests::default();
+        let Submission { jobs, environment, umask, .. } = submission;
+        let accepted = self.accept(jobs, &environment, umask, &settings, &mut requests);
         let (jobs, blobs) = match (accepted, &settings.warning) {
             (Err(error), Some(warning)) => bail!("{error:#} ({warning})"),
             (accepted, _) => accepted?,
@@ -36,7 +41,7 @@ impl Direct {
         let jobs = self.commit(jobs, blobs).context("nothing was submitted")?;
 
         self.large_submission = (jobs.end - jobs.start >= LARGE_SUBMISSION).then_some(jobs.end);
-        let mut warnings = Vec::from_iter(settings.warning);
+        let mut warnings = Vec::from_iter(settings.warning.into_iter().chain(requests.warnings));
         match self.wake() {
             Ok(Presence::JustStarted) if !self.control.has_unit() => {
                 warnings.extend(login::logout_warning())
@@ -61,6 +66,7 @@ impl Direct {
         inherited: &[(Bytes, Bytes)],
         umask: u32,
         settings: &Settings,
+        requests: &mut Requests,
     ) -> Result<(Vec<Accepted>, Vec<Blob>)> {
         let queues = settings.config.queue.values();
         let wants_gpus = drafts.iter().any(|draft| draft.description.gpus.is_some())
@@ -73,8 +79,9 @@ impl Direct {
         let (several, mut jobs) = (drafts.len() > 1, Vec::with_capacity(drafts.len()));
         for Draft { mut description, program } in drafts {
             let checked = fit_to_site(&mut description, settings, &node)
-                .and_then(|()| parents.check(&mut description, jobs.len()));
-            if several {
+                .and_then(|()| parents.check(&mut description, jobs.len()))
+                .and_then(|()| requests.settle(self, settings, &description, node.cores));
+            let terms = if several {
                 checked.with_context(|| format!("description {}", jobs.len() + 1))
             } else {
                 checked
@@ -91,7 +98,16 @@ impl Direct {
             last_environment = Some((key, environment));
             let lines = description.lines.take().map(|lines| keep(Blob::new(&lines)));
             let (owner, user) = (self.caller.identity.clone(), self.caller.account.clone());
-            jobs.push(Accepted { owner, user, program, umask, environment, lines, description });
+            jobs.push(Accepted {
+                owner,
+                user,
+                program,
+                umask,
+                environment,
+                lines,
+                terms,
+                description,
+            });
         }
         Ok((jobs, blobs.into_values().collect()))
     }

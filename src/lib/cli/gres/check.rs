@@ -1,0 +1,149 @@
+//! `gres check`: what the files say, laid over the pool without changing it.
+
+use std::io::Write;
+
+use anyhow::Result;
+use itertools::Itertools;
+use serde_json::json;
+
+use super::Whereabouts;
+use crate::cli::output::Console;
+use crate::cli::table::Table;
+use crate::config::{Period, Resource, Source};
+use crate::control::Control;
+use crate::job::printable;
+use crate::ledger::{Ledger, Operation, Origin};
+use crate::pool::Membership;
+
+pub fn run(whereabouts: &Whereabouts, as_json: bool, console: &mut Console) -> Result<()> {
+    let membership = match whereabouts.named_pool() {
+        Some(directory) => Membership::foreign(&directory, false)?,
+        None => {
+            let control = Control::open(&whereabouts.place.path()?)?;
+            Membership::of(control.pool_home(control.parse_config(&control.config_text()?)?))
+        }
+    };
+    let declared = membership.declared();
+    let stored = membership.open().call(&Operation::Look)?.ledger;
+    let (changed, _) =
+        stored.apply(&Operation::Declare(declared.declarations), crate::sys::now())?;
+    let ledger = changed.as_ref().unwrap_or(&stored);
+    let sources = membership.sources(ledger);
+    let survey = sources.survey();
+    let limits = ledger.limits().unique_by(|limit| (&limit.name, limit.to_string())).collect_vec();
+
+    if as_json {
+        for (name, settings) in ledger.all_settings() {
+            let mut object = json!(in_force(ledger, name, settings));
+            (object["kind"], object["name"]) = ("resource".into(), json!(name));
+            object["declared_by"] = json!(declarers(ledger, name));
+            console.json(&object)?;
+        }
+        for limit in limits {
+            let mut object = json!(limit);
+            object["kind"] = "limit".into();
+            console.json(&object)?;
+        }
+        survey
+            .sources
+            .iter()
+            .try_for_each(|name| console.json(&json!({ "kind": "source", "name": name })))?;
+    } else {
+        let mut table = Table::new(&["", ""], false);
+        table
+            .cell("pool")
+            .cell(membership.directory.display())
+            .cell("cluster")
+            .cell(&membership.cluster);
+        table.cell("scripts in").cell(sources.directory.display());
+        table.cell("run by").cell(if membership.is_private() {
+            "the manager"
+        } else {
+            "gres serve"
+        });
+        table.cell("sources").optional(Some(survey.sources.join(", ")).filter(|it| !it.is_empty()));
+        for limit in limits {
+            table.cell(format_args!("limit {}", limit.name)).cell(limit);
+        }
+        table.write(console)?;
+        for (name, settings) in ledger.all_settings() {
+            let heading =
+                format!("[resource.{name}]  # from {}", declarers(ledger, name).join(", "));
+            writeln!(console, "\n{}", printable(&heading))?;
+            let keys = toml::Table::try_from(in_force(ledger, name, settings))?;
+            keys.iter().try_for_each(|(key, value)| {
+                writeln!(console, "{}", printable(&format!("{key} = {value}")))
+            })?;
+        }
+    }
+    let warnings = declared.warnings.into_iter().chain(survey.warnings).chain(doubts(ledger));
+    warnings.for_each(|warning| console.say(format_args!("warning: {warning}")));
+    declared.errors.iter().for_each(|error| console.complain(error));
+    Ok(())
+}
+
+/// With the defaults that matter filled in.
+fn in_force(ledger: &Ledger, name: &str, settings: &Resource) -> Resource {
+    let set = ledger.provenance(name).1;
+    let source = if set.is_some() { Source::Fixed } else { settings.source() };
+    let period =
+        |length: std::time::Duration| (source != Source::Fixed).then_some(Period(length.as_secs()));
+    Resource {
+        source: Some(source),
+        total: set.or(settings.total),
+        interval: period(settings.interval()),
+        timeout: period(settings.timeout()),
+        headroom: Some(settings.headroom.unwrap_or_default()),
+        per: Some(settings.per.unwrap_or_default()),
+        release: Some(settings.is_released()),
+        policy: Some(settings.policy()),
+        ..settings.clone()
+    }
+}
+
+fn title(origin: &Origin) -> String {
+    origin
+        .cluster
+        .as_ref()
+        .map_or(origin.file.clone(), |cluster| format!("{} of {cluster}", origin.file))
+}
+
+fn declarers(ledger: &Ledger, name: &str) -> Vec<String> {
+    let (layers, set) = ledger.provenance(name);
+    layers.iter().map(|(origin, _)| title(origin)).chain(set.map(|_| "gres set".into())).collect()
+}
+
+/// What is accepted, but may not be what was meant.
+fn doubts(ledger: &Ledger) -> Vec<String> {
+    let mut doubts = Vec::new();
+    for (name, settings) in ledger.all_settings() {
+        let layers = ledger.provenance(name).0.iter().filter(|(origin, _)| origin.overrides);
+        for [(first, earlier), (second, later)] in layers.array_combinations() {
+            if later.over(earlier) != earlier.over(later) {
+                let (first, second) = (title(first), title(second));
+                doubts
+                    .push(format!("{first} and {second} disagree about {name}; the second counts"));
+            }
+        }
+        let shares = settings.shares.iter().flatten().map(|(cluster, _)| cluster);
+        for cluster in ledger
+            .clusters()
+            .filter(|it| settings.shares.is_some() && !shares.clone().any(|known| known == &***it))
+        {
+            doubts
+                .push(format!("cluster {cluster} is not among the shares of {name}, so it has 1"));
+        }
+    }
+    for limit in ledger.limits() {
+        let unknown = limit.resources.keys().filter_map(|name| ledger.settings(name).err());
+        doubts.extend(unknown.map(|error| format!("limit {}: {error}", limit.name)));
+    }
+    for (source, fault, skipped) in ledger.troubled_sources() {
+        doubts.extend(fault.map(|why| format!("{source} failed when it last ran: {why}")));
+        if !skipped.is_empty() {
+            let names = skipped.iter().join(", ");
+            doubts.push(format!("{source} reports {names}, which no resource takes from it; declare with [resource.NAME]"));
+        }
+    }
+    doubts
+}

@@ -1,0 +1,139 @@
+//! `gres list`: the pool by resource, by cluster and by job.
+
+use std::io::Write;
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Result;
+use clap::Args;
+
+use super::Session;
+use crate::cli::output::{Console, clock};
+use crate::cli::table::Table;
+use crate::job::units::show_seconds;
+use crate::job::{Amount, Name, Time};
+use crate::ledger::{ClusterRow, JobRow, ResourceRow};
+
+#[derive(Args, Default, PartialEq)]
+pub struct Listing {
+    /// List only these resources
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// A line for each cluster that holds or waits for a resource
+    #[arg(short, long)]
+    clusters: bool,
+    /// A line for each job that holds a resource, each outside user, and each group of like jobs
+    /// that waits
+    #[arg(short, long)]
+    jobs: bool,
+}
+
+impl Listing {
+    pub fn and(mut self, more: Listing) -> Listing {
+        self.names.extend(more.names);
+        Listing { clusters: self.clusters || more.clusters, jobs: self.jobs || more.jobs, ..self }
+    }
+}
+
+pub fn run(
+    session: Session,
+    arguments: Listing,
+    json: bool,
+    verbose: bool,
+    console: &mut Console,
+) -> Result<()> {
+    let (ledger, now) = (&session.ledger, crate::sys::now());
+    let Listing { names, clusters, jobs } = arguments;
+    for error in names.iter().filter_map(|name| ledger.settings(name).err()) {
+        console.complain(error);
+    }
+    let is_shown = |name: &Name| names.is_empty() || names.iter().any(|it| it == &**name);
+    let mut tables = Vec::new();
+    if verbose || !(clusters || jobs) {
+        let rows =
+            Vec::from_iter(ledger.resource_rows(now).into_iter().filter(|it| is_shown(&it.name)));
+        if rows.is_empty() && names.is_empty() && !json {
+            console.say("the pool has no resources; add one with `gres set NAME COUNT`");
+            return Ok(());
+        }
+        rows.iter().filter(|_| json).try_for_each(|row| console.json(row))?;
+        tables.push(resource_table(rows));
+    }
+    if verbose || clusters {
+        let rows =
+            Vec::from_iter(ledger.cluster_rows(now).into_iter().filter(|it| is_shown(&it.name)));
+        rows.iter().filter(|_| json).try_for_each(|row| console.json(row))?;
+        tables.push(cluster_table(rows, now));
+    }
+    if verbose || jobs {
+        let rows = Vec::from_iter(ledger.job_rows(now).into_iter().filter(|it| is_shown(&it.name)));
+        rows.iter().filter(|_| json).try_for_each(|row| console.json(row))?;
+        tables.push(job_table(rows, now));
+    }
+    for (place, table) in tables.iter().enumerate().filter(|_| !json) {
+        if place > 0 {
+            writeln!(console)?;
+        }
+        table.write(console)?;
+    }
+    Ok(())
+}
+
+fn alarm() -> Style {
+    AnsiColor::Red.on_default()
+}
+
+fn count(amount: Amount) -> String {
+    if amount > Amount::MAX.scaled(0.5) { "unlimited".into() } else { amount.to_string() }
+}
+
+fn resource_table(rows: Vec<ResourceRow>) -> Table {
+    let headings =
+        ["NAME", "TOTAL", "RESERVED", "OUTSIDE", "AVAILABLE", "WAITING", "POLICY", "AGE", "STATE"];
+    let mut table = Table::new(&headings, true);
+    for row in rows {
+        table.cell(&row.name).optional(row.total.map(count)).cell(row.reserved).cell(row.outside);
+        table.optional(row.reason.is_none().then(|| count(row.available))).cell(row.waiting);
+        table.cell(row.policy).optional(row.age_s.map(show_seconds));
+        let is_over = row.total.is_some_and(|total| row.reserved > total);
+        match row.reason {
+            Some(why) => table.styled(format_args!("{}: {why}", row.state), alarm()),
+            None if is_over => table.styled("more is booked than there now is", alarm()),
+            None if row.headroom.is_zero() => table.cell(row.state),
+            None => table.cell(format_args!("{} (headroom {})", row.state, row.headroom)),
+        };
+    }
+    table
+}
+
+fn cluster_table(rows: Vec<ClusterRow>, now: Time) -> Table {
+    let headings =
+        ["NAME", "CLUSTER", "SHARE", "RESERVED", "JOBS", "WAITING", "WAITING_JOBS", "STATE"];
+    let mut table = Table::new(&headings, true);
+    for row in rows {
+        table.cell(&row.name).cell(&row.cluster).optional(row.share).cell(row.reserved);
+        table.cell(row.jobs).cell(row.waiting).cell(row.waiting_jobs);
+        let silence = show_seconds(now.since(row.seen).as_secs());
+        match row.present {
+            true => table.cell("ok"),
+            false => table.styled(format_args!("absent; last heard {silence} ago"), alarm()),
+        };
+    }
+    table
+}
+
+fn job_table(rows: Vec<JobRow>, now: Time) -> Table {
+    let headings = [
+        "NAME", "JOB", "USER", "PROJECT", "STATE", "AMOUNT", "RESERVED", "IN_USE", "TIME", "HOST",
+        "REASON",
+    ];
+    let mut table = Table::new(&headings, true);
+    for row in rows {
+        let others = if row.jobs > 1 { format!("+{}", row.jobs - 1) } else { String::new() };
+        let job = row.job.zip(row.cluster).map(|(job, cluster)| format!("{job}@{cluster}{others}"));
+        table.cell(row.name).optional(job).cell(row.user).optional(row.project).cell(row.state);
+        table.cell(row.amount).cell(row.reserved).optional(row.checked_out);
+        table.optional(row.since.map(|since| clock(now.since(since).as_secs())));
+        table.optional(row.host).optional(row.reason);
+    }
+    table
+}

@@ -1,0 +1,181 @@
+//! `gres run`: the process that its caller sees.
+//!
+//! It starts a keeper, which holds the booking and is the parent of the command. Each watches the
+//! other, so whichever is killed, the survivor ends the command's processes and frees the booking.
+
+use std::ffi::OsString;
+use std::num::NonZeroU32;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::{Args, ValueHint};
+use nix::sys::prctl;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::keeper::{self, Orders};
+use super::{Session, Whereabouts};
+use crate::cli::Usage;
+use crate::cli::output::Console;
+use crate::cli::request::Request;
+use crate::config::{Period, check_name};
+use crate::job::Description;
+use crate::job::units::parse_seconds;
+use crate::ledger::{Ask, DEFAULT_PROJECT, Operation, Role, Size};
+use crate::sys::wait::{self, Signals};
+use crate::sys::{family, host};
+
+/// What limits on queues take the command's queue to be.
+const QUEUE: &str = "gres-run";
+const LEAST_LEASE_S: u64 = 10;
+/// Carries the keeper's orders, and makes this executable the keeper.
+const ORDERS_VARIABLE: &str = "GRIDMILL_KEEPER";
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    request: Request,
+    /// The project, for shares and limits
+    #[arg(short = 'A', long)]
+    account: Option<String>,
+    /// The cores that it uses, for amounts per core and limits on slots
+    #[arg(short, long, value_name = "N", default_value = "1")]
+    cores: NonZeroU32,
+    /// Count it towards this cluster's share [default: this cluster; with --pool, "foreign"]
+    #[arg(long, value_name = "NAME", env = "GRIDMILL_CLUSTER", hide_env_values = true)]
+    cluster: Option<String>,
+    /// Give up waiting after this long, and exit with 124: minutes, or 30s
+    #[arg(long, value_name = "TIME", value_parser = parse_seconds)]
+    timeout: Option<u64>,
+    /// Exit with 124 unless it is granted at once
+    #[arg(short, long, conflicts_with = "timeout")]
+    no_wait: bool,
+    /// If its host falls silent, the booking is freed after this long; the command is ended before
+    /// that if the pool cannot be reached
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = lease)]
+    lease: u64,
+    /// Do not say why it waits
+    #[arg(short, long)]
+    quiet: bool,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+fn lease(text: &str) -> Result<u64> {
+    let Period(seconds) = toml::Value::from(text)
+        .try_into()
+        .map_err(|it: toml::de::Error| anyhow!("{}", it.message()))?;
+    ensure!(seconds >= LEAST_LEASE_S, "it must be at least {LEAST_LEASE_S}s");
+    Ok(seconds)
+}
+
+/// Better known before hours of waiting than after.
+fn can_be_found(program: &OsString) -> bool {
+    if program.as_bytes().contains(&b'/') {
+        return Path::new(program).exists();
+    }
+    let has_it = |path: OsString| std::env::split_paths(&path).any(|it| it.join(program).is_file());
+    std::env::var_os("PATH").is_none_or(has_it)
+}
+
+fn prepare(
+    session: &Session,
+    arguments: &Arguments,
+    verbose: bool,
+    console: &mut Console,
+) -> Result<Orders> {
+    let cores = arguments.cores.get();
+    let mut job = Description {
+        cores: Some(cores),
+        account: arguments.account.clone(),
+        executable: "-".into(),
+        ..Description::default()
+    };
+    arguments.request.apply(&mut job)?;
+    job.validate()?;
+    let needs =
+        job.resources.ok_or_else(|| Usage("name what to wait for, as in -r solver=1".into()))?;
+    let mut ask = Ask {
+        user: host::user().into(),
+        project: arguments.account.as_deref().unwrap_or(DEFAULT_PROJECT).into(),
+        queue: QUEUE.into(),
+        needs,
+        size: Some(Size { cores, memory_mb: job.memory_mb.unwrap_or(0) }),
+    };
+    let mut warnings = Vec::new();
+    ask.needs = crate::pool::settle(&session.ledger, ask.clone(), cores, 1, &mut warnings)?.needs;
+    warnings.iter().for_each(|warning| console.say(format_args!("warning: {warning}")));
+    let cluster = arguments.cluster.as_deref().filter(|name| !name.is_empty());
+    cluster.map(check_name).transpose().map_err(|error| Usage(format!("--cluster: {error}")))?;
+    Ok(Orders {
+        id: uuid::Uuid::new_v4().simple().to_string(),
+        cluster: cluster.map_or_else(|| session.membership.cluster.clone(), Into::into),
+        role: Role::Command { lease_s: arguments.lease },
+        ask: ask.into(),
+        caller: std::process::id().cast_signed(),
+        group: nix::unistd::getpgrp().as_raw(),
+        timeout_s: arguments.timeout.filter(|it| *it > 0).or(arguments.no_wait.then_some(0)),
+        quiet: arguments.quiet,
+        verbose,
+    })
+}
+
+pub fn run(
+    whereabouts: &Whereabouts,
+    arguments: Arguments,
+    verbose: bool,
+    console: &mut Console,
+) -> Result<()> {
+    if let Ok(orders) = std::env::var(ORDERS_VARIABLE) {
+        let mut command = Command::new(&arguments.command[0]);
+        command.args(&arguments.command[1..]).env_remove(ORDERS_VARIABLE);
+        return keeper::keep(whereabouts, serde_json::from_str(&orders)?, command, console);
+    }
+    // Before this process adopts orphans, since it may start a manager.
+    let mut session = Session::open(whereabouts, false, console)?;
+    let orders = prepare(&session, &arguments, verbose, console)?;
+    if !can_be_found(&arguments.command[0]) {
+        console.say(format_args!(
+            "cannot run {}: there is no such program",
+            arguments.command[0].display()
+        ));
+        console.status = keeper::NOT_FOUND;
+        return Ok(());
+    }
+    let passed_on = keeper::PASSED_ON.into_iter().filter(|signal| !family::is_ignored(*signal));
+    let signals = Signals::catch(&Vec::from_iter(passed_on.chain([Signal::SIGCHLD])))?;
+    family::hear_of_children()?;
+    prctl::set_child_subreaper(true)?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(std::env::args_os().skip(1)).env(ORDERS_VARIABLE, serde_json::to_string(&orders)?);
+    // Out of reach of whatever stops or kills the caller's group.
+    let keeper = command.process_group(0).spawn().context("cannot start its keeper")?;
+    let keeper = Pid::from_raw(keeper.id().cast_signed());
+    let who = orders.identity(&session.membership, keeper.as_raw());
+    let status = loop {
+        for (signal, is_from_terminal) in signals.received_with_origin() {
+            // It may have ended already.
+            let _ = match signal {
+                Signal::SIGCHLD => Ok(()),
+                // The terminal has told the command itself, if that has begun.
+                _ if is_from_terminal => kill(keeper, keeper::STOP_WAITING),
+                _ => kill(keeper, signal),
+            };
+        }
+        if let Some(status) = family::collect(keeper).status {
+            break status;
+        }
+        wait::ready([signals.interest()], None)?;
+    };
+    if status.code().is_none() {
+        console.say("its keeper was killed, and so is the command");
+        family::end_descendants(std::time::Duration::ZERO);
+        session.call(&Operation::Depart(vec![who]))?;
+    }
+    console.status = family::shell_status(status);
+    Ok(())
+}

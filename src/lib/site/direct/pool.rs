@@ -1,0 +1,122 @@
+//! The site's pool, as commands use it: settling requests, and having the manager do its part.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+use super::{Direct, SITUATION_PATIENCE, Settings};
+use crate::job::{Description, Terms};
+use crate::ledger::{Ask, DEFAULT_PROJECT, Ledger, Operation, Size};
+use crate::pool::{self, Membership, Pool};
+use crate::site::presence::{self, Presence};
+use crate::sys::wait;
+use crate::wire;
+
+/// For a manager to restate its bookings, or for its scripts to report.
+const START_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Settles the requests of one submission. It does not touch the pool unless a job asks for it.
+#[derive(Default)]
+pub(super) struct Requests {
+    /// With why a policy file could not be read.
+    ledger: Option<(Arc<Ledger>, Vec<String>)>,
+    settled: HashMap<(Ask, u32), Arc<Terms>>,
+    pub warnings: Vec<String>,
+}
+
+impl Requests {
+    pub fn settle(
+        &mut self,
+        site: &Direct,
+        settings: &Settings,
+        job: &Description,
+        node_cores: u32,
+    ) -> Result<Option<Arc<Terms>>> {
+        let Some(needs) = job.resources.clone() else { return Ok(None) };
+        let (ledger, errors) = match &mut self.ledger {
+            Some(read) => read,
+            unread => {
+                let membership = site.membership_under(settings);
+                let declared = membership.declared();
+                let answer = membership.open().call(&Operation::Declare(declared.declarations))?;
+                self.warnings.extend(
+                    declared.errors.iter().map(|it| format!("keeping the old policies: {it}")),
+                );
+                unread.insert((answer.ledger, declared.errors))
+            }
+        };
+        let shape = job.shape();
+        let cores = if shape.exclusive { node_cores } else { shape.cores };
+        let ask = Ask {
+            user: site.caller.identity.as_str().into(),
+            project: job.account.as_deref().unwrap_or(DEFAULT_PROJECT).into(),
+            queue: job.queue.as_deref().unwrap_or_default().into(),
+            needs,
+            size: Some(Size { cores, memory_mb: shape.memory_mb.unwrap_or(0) }),
+        };
+        let key = (ask, job.nodes.unwrap_or(1));
+        if let Some(terms) = self.settled.get(&key) {
+            return Ok(Some(terms.clone()));
+        }
+        let terms = pool::settle(ledger, key.0.clone(), cores, key.1, &mut self.warnings);
+        let terms = terms.map_err(|error| match errors.first() {
+            Some(cause) => anyhow!("{error:#} ({cause})"),
+            None => error,
+        })?;
+        Ok(Some(self.settled.entry(key).or_insert(terms.into()).clone()))
+    }
+}
+
+impl Direct {
+    fn membership_under(&self, settings: &Settings) -> Membership {
+        Membership::of(self.control.pool_home(settings.config.clone()))
+    }
+
+    /// Under the configuration in force, with how the file differs from that. The control
+    /// directory is made if the pool is in use or about to be, since its id names it there.
+    pub fn membership(&mut self, will_write: bool) -> Result<(Membership, Option<String>)> {
+        let settings = self.settings()?;
+        if will_write || self.membership_under(&settings).is_in_use() {
+            self.control.create()?;
+        }
+        Ok((self.membership_under(&settings), settings.warning))
+    }
+
+    /// Starts a manager if it has bookings to reconcile or scripts to run, and waits a little for
+    /// that. Gives a hint if it is needed but stopped.
+    pub fn rouse_for_pool(
+        &mut self,
+        membership: &Membership,
+        pool: &mut dyn Pool,
+    ) -> Result<Option<String>> {
+        if self.control.is_guest() || !self.control.exists() || !membership.is_in_use() {
+            return Ok(None);
+        }
+        let mut look = || pool.call(&Operation::Look).map(|answer| answer.ledger);
+        let (ledger, site) = (look()?, membership.site());
+        let feeds =
+            membership.is_private() && !membership.sources(&ledger).survey().sources.is_empty();
+        let is_present = |ledger: &Ledger| ledger.present().any(|(who, _)| &*who.id == site);
+        let is_needed = feeds || ledger.is_engaged(site);
+        match is_needed.then(|| self.wake()).transpose()? {
+            Some(Presence::Stopped) => {
+                let owes = if feeds { "runs no script" } else { "frees no booking" };
+                return Ok(Some(format!(
+                    "the manager is stopped, and {owes} until `gridmill start`"
+                )));
+            }
+            _ if is_present(&ledger) => return Ok(None),
+            _ => presence::ask(&self.control, &wire::manager::Ask::JoinPool, SITUATION_PATIENCE)?,
+        };
+        let is_ready = |ledger: Arc<Ledger>| {
+            let mut rows = ledger.resource_rows(crate::sys::now()).into_iter();
+            is_present(&ledger) && (!feeds || rows.all(|row| row.reason.is_none()))
+        };
+        if is_needed {
+            wait::until(START_PATIENCE, || look().map(|ledger| is_ready(ledger).then_some(())))?;
+        }
+        Ok(None)
+    }
+}
