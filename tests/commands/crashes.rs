@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Site, TWO_CORES, eventually, is_alive, signal, wait_until};
+use crate::support::{
+    Site, TWO_CORES, eventually, is_alive, kill_together, parent_of, signal, wait_until,
+};
 
 const KILLS: usize = 100;
 
@@ -72,11 +74,6 @@ fn every_job_runs_exactly_once_while_the_manager_is_killed_a_hundred_times() {
     assert_eq!(site.json("cat control/accounting/*").len(), expected.len());
 }
 
-fn parent_of(pid: i32) -> i32 {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    stat.rsplit_once(") ").unwrap().1.split(' ').nth(1).unwrap().parse().unwrap()
-}
-
 #[test]
 fn the_jobs_of_a_killed_worker_or_shepherd_end_as_node_lost_and_leave_no_process() {
     for victims in ["worker", "shepherd", "worker shepherd", "manager worker shepherd"] {
@@ -92,11 +89,7 @@ fn the_jobs_of_a_killed_worker_or_shepherd_end_as_node_lost_and_leave_no_process
             "worker" => site.worker_pid(),
             _ => parent_of(job),
         });
-        let pids = Vec::from_iter(pids);
-        // Stopped first, so that none of them can clear up after another.
-        for sent in [Signal::SIGSTOP, Signal::SIGKILL] {
-            pids.iter().for_each(|pid| signal(*pid, sent));
-        }
+        kill_together(&Vec::from_iter(pids));
         assert_eq!(site.await_end("1")["cause"], "node-lost", "{victims}");
         assert!(!is_alive(job) && !is_alive(daemon), "{victims}");
         site.ok("submit --wait -c 2 true");

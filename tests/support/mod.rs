@@ -3,6 +3,10 @@
 // Each test binary uses its own part of this.
 #![allow(dead_code)]
 
+pub mod background;
+pub mod clusters;
+pub mod diary;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -55,10 +59,30 @@ pub fn is_alive(pid: i32) -> bool {
     process_state(pid).is_some()
 }
 
+pub fn parent_of(pid: i32) -> i32 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    stat.rsplit_once(") ").unwrap().1.split(' ').nth(1).unwrap().parse().unwrap()
+}
+
 pub fn signal(pid: i32, signal: Signal) {
     assert!(pid > 1);
     // It may have ended already.
     let _ = kill(Pid::from_raw(pid), signal);
+}
+
+/// They are stopped first, so that none of them can clear up after another.
+pub fn kill_together(pids: &[i32]) {
+    for sent in [Signal::SIGSTOP, Signal::SIGKILL] {
+        pids.iter().for_each(|pid| signal(*pid, sent));
+    }
+}
+
+/// A command that writes its pid to `NAME.pid`, then runs until `NAME.go` exists and exits with
+/// the status written there, if any.
+pub fn gated(name: &str) -> String {
+    format!(
+        "sh -c 'echo $$ >{name}.pid; until [ -e {name}.go ]; do sleep 0.02; done; exit $(cat {name}.go)'"
+    )
 }
 
 /// Commands run in a scratch directory, with the control directory `control` inside it.
@@ -97,6 +121,12 @@ impl Site {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// For a file that something may be reading.
+    pub fn replace(&self, name: &str, content: impl AsRef<[u8]>) {
+        self.write("replacement.draft", content);
+        fs::rename(self.path("replacement.draft"), self.path(name)).unwrap();
+    }
+
     /// Written by another process, or a parallel test's fork could keep it busy for writing.
     pub fn write_program(&self, name: &str, content: impl AsRef<[u8]>) {
         self.write("program.draft", content);
@@ -119,6 +149,7 @@ impl Site {
             Command::new(if own.is_file() { own.as_os_str() } else { program.as_ref() });
         command.current_dir(self.scratch.path()).env("PATH", std::env::join_paths(path).unwrap());
         command.env("GRIDMILL_DIR", &self.control).env("GRIDMILL_TEST_SITE", self.scratch.path());
+        command.env_remove("GRIDMILL_POOL").env_remove("GRIDMILL_CLUSTER");
         command.env_remove("CUDA_VISIBLE_DEVICES").stdin(std::process::Stdio::null());
         command
     }
@@ -165,6 +196,16 @@ impl Site {
         })
     }
 
+    /// Waits until a job gives a reason for waiting that has `part` in it, and gives all of it.
+    #[track_caller]
+    pub fn await_reason(&self, id: &str, part: &str) -> String {
+        eventually(&format!("job {id} waits with {part:?}"), || {
+            let job = self.job(id);
+            assert!(job["ended"].is_null(), "it did not wait with {part:?}: {job}");
+            job["reason"].as_str().filter(|reason| reason.contains(part)).map(str::to_owned)
+        })
+    }
+
     /// Waits for a job to end in any way.
     #[track_caller]
     pub fn await_end(&self, id: &str) -> Value {
@@ -174,19 +215,14 @@ impl Site {
         job
     }
 
-    /// Submits a job that writes its pid to `NAME.pid`, then runs until `NAME.go` exists and
-    /// exits with the status written there, if any.
+    /// Submits a [`gated`] job.
     #[track_caller]
     pub fn submit_gated(&self, name: &str, flags: &str) -> String {
-        let body = format!(
-            "echo $$ >{name}.pid; until [ -e {name}.go ]; do sleep 0.02; done; exit $(cat {name}.go)"
-        );
-        self.ok(&format!("submit -J {name} {flags} sh -c '{body}'"))
+        self.ok(&format!("submit -J {name} {flags} {}", gated(name)))
     }
 
     pub fn open_gate(&self, name: &str, status: u8) {
-        self.write("gate.draft", status.to_string());
-        fs::rename(self.path("gate.draft"), self.path(format!("{name}.go"))).unwrap();
+        self.replace(&format!("{name}.go"), status.to_string());
     }
 
     /// Waits for a process to write its id to `NAME.pid`.
@@ -220,6 +256,17 @@ impl Site {
         };
         pids.filter(is_ours).collect()
     }
+
+    /// As if its host had lost power.
+    pub fn kill_everything(&self) {
+        let began = Instant::now();
+        while let pids @ [_, ..] = &self.processes()[..]
+            && began.elapsed() < DEADLINE
+        {
+            kill_together(pids);
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
 }
 
 impl Drop for Site {
@@ -229,12 +276,6 @@ impl Drop for Site {
                 eprintln!("{}", fs::read_to_string(log.path()).unwrap_or_default());
             }
         }
-        let began = Instant::now();
-        while let pids @ [_, ..] = &self.processes()[..]
-            && began.elapsed() < DEADLINE
-        {
-            pids.iter().for_each(|pid| signal(*pid, Signal::SIGKILL));
-            std::thread::sleep(Duration::from_millis(5));
-        }
+        self.kill_everything();
     }
 }
