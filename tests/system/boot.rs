@@ -2,33 +2,14 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
 use assert_cmd::assert::OutputAssertExt;
 
+use crate::account::Account;
 use crate::support::{Site, bin_directory, wait_until};
 
 /// A blank splits words for both cron and systemd, and a percent sign is special to both.
 const AWKWARD: &str = "100% my queue";
-
-/// Make it before the site, so that its processes are killed before it is removed.
-struct Account(String);
-
-impl Account {
-    fn new() -> Account {
-        let name = format!("gridmill-test-{:x}", fastrand::u32(..));
-        let flags = ["--no-create-home", "--home-dir", "/", "--no-log-init", "--shell", "/bin/sh"];
-        Command::new("useradd").args(flags).arg(&name).assert().success();
-        Account(name)
-    }
-}
-
-impl Drop for Account {
-    fn drop(&mut self) {
-        // Forced, since a killed process may not have been reaped yet.
-        let _ = Command::new("userdel").args(["--force", &self.0]).output();
-    }
-}
 
 /// Runs its arguments as on a host that has just booted, with no systemd to talk to and no
 /// crontab but the test's. Cron runs `@reboot` lines only if `/run` has no note that it did.

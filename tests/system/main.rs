@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod account;
 mod boot;
 mod cgroups;
 mod full_disk;
@@ -11,6 +12,7 @@ mod install;
 mod licence_corpus;
 mod manuals;
 mod mount;
+mod pool;
 mod shared_file_system;
 mod snakemake;
 mod syscalls;
