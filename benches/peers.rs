@@ -4,13 +4,18 @@
 //! `cargo bench -- array` runs one part. Rounds alternate between the two sides, so that both meet
 //! the same noise, and each figure is the median of its rounds. It fails if a target is missed.
 
+mod common;
+
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
-use std::time::{Duration, Instant};
+use std::ops::Deref;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
 
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
+
+use common::{Site, median};
 
 const ROUNDS: usize = 5;
 const SAMPLES: usize = 500;
@@ -19,64 +24,30 @@ const ARRAY_TASKS: usize = 10_000;
 const WAITING_JOBS: usize = 100_000;
 const IDLE: Duration = Duration::from_secs(20);
 
-/// A running gridmill and a running task-spooler, both with their state in `directory`.
-struct Pair {
-    directory: PathBuf,
-}
+/// A running gridmill and a running task-spooler, both with their state in one directory.
+struct Pair(Site);
 
 impl Pair {
     fn start(scratch: &Path) -> Pair {
-        let pair = Pair { directory: tempfile::tempdir_in(scratch).unwrap().keep() };
-        fs::write(pair.directory.join("gridmill.toml"), "[node]\ncores = 2\n").unwrap();
-        pair.time("gridmill start");
-        pair.time("tsp -S 2");
-        pair
+        let mut site = Site::start(scratch, "[node]\ncores = 2\n");
+        site.variables.push(("TS_SOCKET", site.directory.join("tsp")));
+        site.time("tsp -S 2");
+        Pair(site)
     }
+}
 
-    /// The words of `line`, with no shell and without Cargo's library path, which slows every exec.
-    fn command(&self, line: &str) -> Command {
-        let mut words = line.split(' ');
-        let program = words.next().unwrap();
-        let own = Path::new(env!("CARGO_BIN_EXE_submit")).with_file_name(program);
-        let mut command = Command::new(if own.exists() { own } else { program.into() });
-        command.args(words).current_dir(&self.directory).env_clear();
-        command.envs(["PATH", "HOME"].map(|name| (name, std::env::var_os(name).unwrap())));
-        command.env("GRIDMILL_DIR", &self.directory).env("TMPDIR", &self.directory);
-        command.env("TS_SOCKET", self.directory.join("tsp"));
-        command.stdin(Stdio::null()).stdout(Stdio::null());
-        command
-    }
+impl Deref for Pair {
+    type Target = Site;
 
-    /// In seconds.
-    fn time(&self, line: &str) -> f64 {
-        let mut command = self.command(line);
-        let began = Instant::now();
-        let status = command.status().unwrap_or_else(|error| panic!("cannot run {line}: {error}"));
-        assert!(status.success(), "{line}: {status}");
-        began.elapsed().as_secs_f64()
-    }
-
-    fn output(&self, line: &str) -> String {
-        String::from_utf8(self.command(line).stdout(Stdio::piped()).output().unwrap().stdout)
-            .unwrap()
-    }
-
-    fn assert_finished(&self, count: usize) {
-        let summary = self.output("queue --all --summary --no-header");
-        assert_eq!(summary.trim(), format!("local  finished  {count}"));
+    fn deref(&self) -> &Site {
+        &self.0
     }
 }
 
 impl Drop for Pair {
     fn drop(&mut self) {
-        let _ = self.command("gridmill stop --kill").status();
         let _ = self.command("tsp -K").status();
     }
-}
-
-fn median(mut samples: Vec<f64>) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
 }
 
 /// The median of each of several measurements, taken in turn.
@@ -237,13 +208,7 @@ fn waiting(scratch: &Path, report: &mut Report) {
 }
 
 fn main() -> ExitCode {
-    let wanted: Vec<String> =
-        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    // In the build directory, since /tmp may be memory, where a sync costs nothing.
-    let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    // ext4 without a journal searches past every inode deleted in the last minutes, such as those
-    // of an earlier run. This has it put each pair elsewhere; other file systems refuse it.
-    let _ = Command::new("chattr").arg("+T").arg(scratch.path()).stderr(Stdio::null()).status();
+    let (wanted, scratch) = (common::words(), common::scratch());
     let mut report = Report::default();
     println!("| Work | gridmill | Beside | Ratio | Target |\n|---|---|---|---|---|");
     let parts = [
