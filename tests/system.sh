@@ -44,3 +44,7 @@ fi
 
 export PATH=$venv/bin:$PATH:/usr/sbin
 cargo test --locked --test system -- --ignored "$@"
+# The simulations that are too long to run unoptimised.
+if (($# == 0)); then
+    cargo test --locked --lib --config profile.dev.package.gridmill.opt-level=2 -- --ignored
+fi

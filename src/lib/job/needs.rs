@@ -177,7 +177,12 @@ impl Needs {
         let memory = |choice: &Vec<Need>| choice.iter().find(|it| &*it.name == MEMORY).cloned();
         let memory = self.0.iter().map(memory).all_equal_value().ok();
         let memory = memory.context("every alternative must ask for the same mem")?;
-        Ok((self.rewrite(|need| (&*need.name != MEMORY).then(|| need.clone())), memory))
+        let rest = self.rewrite(|need| (&*need.name != MEMORY).then(|| need.clone()));
+        if rest.is_empty() {
+            return Ok((Needs::default(), memory));
+        }
+        ensure!(rest.0.iter().all(|it| !it.is_empty()), "every alternative must name a resource");
+        Ok((rest, memory))
     }
 
     /// Slurm's `solver:2,viewer` and `new|old`.
@@ -253,9 +258,8 @@ impl FromStr for Needs {
 
     fn from_str(text: &str) -> Result<Needs> {
         ensure!(text.len() <= MAX_TEXT_BYTES, "a request is past the limit of 64 KiB");
-        let choices = text.split("||").map(|choice| {
-            let groups = choice.split(',').filter(|_| !choice.trim().is_empty());
-            groups.map(parse_group).flatten_ok().collect::<Result<Vec<_>>>()
+        let choices = text.split("||").filter(|_| !text.trim().is_empty()).map(|choice| {
+            choice.split(',').map(parse_group).flatten_ok().collect::<Result<Vec<_>>>()
         });
         Needs::new(choices.collect::<Result<_>>()?)
     }
@@ -373,6 +377,7 @@ mod tests {
             ("rusage[a=1:decay=2]", "decay is 0 or 1"),
             ("rusage[a:2]", "NAME=2"),
             ("rusage[a=1|b=1]", "is not an amount"),
+            ("rusage[a=1||]", "a name is missing"),
             ("rusage[a=1/rack]", "not per \"rack\""),
         ];
         for (text, expected) in cases {

@@ -10,10 +10,7 @@ use super::{DEFAULT_PROJECT, State};
 use crate::config::{Limit, Policy};
 use crate::job::{Amount, Class, Name, Need, Needs, Shape, Time};
 
-/// A member that stands in another's way is called once it has been silent for this long.
-const SILENT_WAITER_S: u64 = 2;
-const SILENT_HOLDER_S: u64 = 10;
-/// One that has not answered a call in this long loses its place until it does.
+/// A member that has not answered a call in this long loses its place until it does.
 const ANSWER_S: u64 = 2;
 /// Bounds the work of one ruling. Further jobs are served by the next.
 const MAX_READY: u32 = 4096;
@@ -212,7 +209,7 @@ impl Member {
         !self.bookings.is_empty() || !self.waiters.is_empty()
     }
 
-    fn silence_s(&self, now: Time) -> u64 {
+    pub fn silence_s(&self, now: Time) -> u64 {
         now.since(self.seen).as_secs()
     }
 
@@ -336,14 +333,7 @@ impl State {
                 }
             }
         }
-        let calls = ruling.waiters_in_the_way.iter().map(|id| (id, SILENT_WAITER_S));
-        for (id, patience) in
-            calls.chain(ruling.holders_in_the_way.iter().map(|id| (id, SILENT_HOLDER_S)))
-        {
-            if self.members[id].silence_s(now) >= patience {
-                self.call(id, now);
-            }
-        }
+        ruling.calls.iter().for_each(|id| self.call(id, now));
         self.grant(statement, ruling, now)
     }
 

@@ -286,6 +286,8 @@ impl State {
 }
 
 #[cfg(test)]
+pub mod sample;
+#[cfg(test)]
 mod simulation;
 #[cfg(test)]
 mod tests;

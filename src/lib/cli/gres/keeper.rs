@@ -80,6 +80,9 @@ struct Keeper {
     fault: Option<(String, Instant)>,
     /// How long a statement has gone without success. Time spent frozen is not counted.
     unheard: Duration,
+    last_answer: Instant,
+    /// How long it sleeps when nothing happens.
+    tick: Duration,
 }
 
 pub fn keep(
@@ -106,6 +109,8 @@ pub fn keep(
         is_in_flight: false,
         fault: None,
         unheard: Duration::ZERO,
+        last_answer: Instant::now(),
+        tick: TICK,
     };
     let status = keeper.wait_for_grant(console).and_then(|granted| match granted {
         Ok(choice) => keeper.supervise(command, choice, console),
@@ -133,6 +138,10 @@ impl Keeper {
         Statement { who: self.who.clone(), holds, wants }
     }
 
+    fn renewal(&self) -> Duration {
+        self.orders.role.renewal_s().map_or(Duration::MAX, Duration::from_secs)
+    }
+
     fn is_orphaned(&self) -> bool {
         getppid().as_raw() != self.orders.caller
     }
@@ -140,16 +149,20 @@ impl Keeper {
     /// Waits for something to happen, deals with the pool, and gives the signals that came.
     fn step(&mut self) -> Result<Vec<Signal>> {
         let began = Instant::now();
-        wait::ready([self.signals.interest(), (self.waker.as_fd(), false)], Some(began + TICK))?;
+        wait::ready(
+            [self.signals.interest(), (self.waker.as_fd(), false)],
+            Some(began + self.tick),
+        )?;
         let _ = self.waker.read();
         if self.is_in_flight || self.fault.is_some() {
-            self.unheard += began.elapsed().min(TICK * 2);
+            self.unheard += began.elapsed().min(self.tick * 2);
         }
         for update in Vec::from_iter(self.agent.updates()) {
             self.is_in_flight &= !matches!(update, Update::Answer(_));
             match update {
                 Update::Ledger(ledger) => self.ledger = Some(ledger),
                 Update::Answer(Ok((ledger, granted))) => {
+                    self.last_answer = Instant::now();
                     self.granted = self.granted.or(granted.first().map(|grant| grant.choice));
                     (self.ledger, self.fault, self.unheard) = (Some(ledger), None, Duration::ZERO);
                 }
@@ -161,6 +174,7 @@ impl Keeper {
         let is_due = match (&self.fault, &self.ledger) {
             _ if self.is_in_flight => false,
             (Some((_, since)), _) => since.elapsed() >= TICK,
+            _ if self.granted.is_some() => self.last_answer.elapsed() >= self.renewal(),
             (None, Some(ledger)) => {
                 ledger.apply(&Operation::Sync(self.statement()), sys::now())?.0.is_some()
             }
@@ -219,9 +233,12 @@ impl Keeper {
                 console.say(said.insert(reason));
             }
             if let Some(ledger) = self.ledger.as_ref().filter(|it| it.is_engaged(&self.who.id)) {
-                self.agent.attend(match ledger.waiters_ahead(&self.who.id) / NEAR_THE_FRONT {
-                    0 => Attention::Close,
-                    rows => Attention::Every(TICK / 2 * rows.min(16) as u32),
+                let rows_ahead = (ledger.waiters_ahead(&self.who.id) / NEAR_THE_FRONT).min(8);
+                self.tick = (TICK * rows_ahead as u32).min(self.renewal()).max(TICK);
+                self.agent.attend(if rows_ahead == 0 {
+                    Attention::Close
+                } else {
+                    Attention::Every(self.tick)
                 });
             }
         }
@@ -229,8 +246,8 @@ impl Keeper {
 
     fn supervise(&mut self, mut command: Command, choice: u8, console: &mut Console) -> Result<u8> {
         let Role::Command { lease_s } = self.orders.role else { bail!("it has no lease") };
-        let renewal = self.orders.role.renewal_s().unwrap_or(lease_s);
-        self.agent.attend(Attention::Every(Duration::from_secs(renewal)));
+        self.tick = TICK;
+        self.agent.attend(Attention::Every(self.renewal()));
         let variables = self.orders.ask.needs.variables(choice);
         if self.orders.verbose {
             console.say(format_args!("granted {}", variables[0].1));

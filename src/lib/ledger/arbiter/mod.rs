@@ -17,6 +17,12 @@ use crate::job::{Amount, Name, Need, Time};
 use line::{Entry, Line};
 use supply::Supply;
 
+/// How long a member may be silent before it is called: one for which units are set aside, one for
+/// whose bookings units lie idle, and one that merely holds what another waits for.
+const SILENT_WAITER_S: u64 = 2;
+const SILENT_IDLER_S: u64 = 10;
+const SILENT_HOLDER_S: u64 = 60;
+
 #[derive(Clone, Debug)]
 pub(super) enum Hindrance {
     Undeclared {
@@ -63,9 +69,8 @@ pub(super) struct Verdict {
 pub(super) struct Ruling {
     /// By member, for each of its waiters.
     pub verdicts: BTreeMap<Name, Vec<Verdict>>,
-    /// Other members that hold up the one who asks, and so must be alive to be worth waiting for.
-    pub waiters_in_the_way: BTreeSet<Name>,
-    pub holders_in_the_way: BTreeSet<Name>,
+    /// Members that hold up the one who asks, and have been silent for long enough to be doubted.
+    pub calls: BTreeSet<Name>,
 }
 
 /// How an alternative stands, from best to worst.
@@ -326,22 +331,23 @@ impl<'a> Arbiter<'a> {
             choice.iter().filter_map(|need| Some((&need.name, self.supplies.get(&need.name)?)));
         let limited = self.limited.iter().filter(|_| matches!(prospect, Prospect::Limited(_)));
         let ahead = supplies.clone().flat_map(|(_, supply)| &supply.takers).chain(limited);
-        let others = |id: &&Name| Some(*id) != self.asker;
         let ahead = ahead.map(|index| &self.line.entries[*index].member.who.id);
-        self.ruling.waiters_in_the_way.extend(ahead.filter(others).cloned());
-        // Units are idle on the strength of these coming free, or of their holders wanting more.
-        let is_idling = |supply: &Supply| {
-            !supply.kept.is_zero() || matches!(prospect, Prospect::BeyondPart(..))
-        };
-        for (name, _) in supplies.filter(|(_, supply)| is_idling(supply)) {
+        let mut calls = Vec::from_iter(ahead.map(|id| (id, SILENT_WAITER_S)));
+        for (name, supply) in supplies {
+            // Units are idle on the strength of these coming free, or of their holders wanting more.
+            let is_idling = !supply.kept.is_zero() || matches!(prospect, Prospect::BeyondPart(..));
             let holders = self.ledger.state.members.values().filter(|member| {
                 let mut needs = member.bookings.iter().flat_map(|booking| booking.needs());
                 member.who.role == Role::Manager && needs.any(|need| need.name == *name)
             });
-            self.ruling
-                .holders_in_the_way
-                .extend(holders.map(|it| &it.who.id).filter(others).cloned());
+            let patience = if is_idling { SILENT_IDLER_S } else { SILENT_HOLDER_S };
+            calls.extend(holders.map(|member| (&member.who.id, patience)));
         }
+        let members = &self.ledger.state.members;
+        let silent = calls.into_iter().filter(|(id, patience)| {
+            Some(*id) != self.asker && members[*id].silence_s(self.now) >= *patience
+        });
+        self.ruling.calls.extend(silent.map(|(id, _)| id.clone()));
     }
 
     /// Empty if some alternative fits.

@@ -282,7 +282,7 @@ impl Engine {
     /// Brings the bookings and the workers into line with what others have recorded.
     fn serve_requests(&mut self) {
         for number in std::mem::take(&mut self.requested) {
-            self.withdraw_claims(|attempt, _| attempt.id.job == number);
+            self.review_claims(number);
             let known: Vec<_> =
                 self.live.range(AttemptId::all_of(number)).map(|(id, _)| *id).collect();
             for attempt in known {
@@ -316,8 +316,10 @@ impl Engine {
     fn align(&mut self, attempt: AttemptId) {
         let Some((_, task)) = self.task(attempt) else { return };
         let (state, cancelling, continuing) = (task.state, task.cancelling, task.continuing);
-        // One that was about to continue begins that again.
-        self.account.claims.remove(&attempt);
+        // It has its cores, and the pool's answer settles the rest.
+        if self.account.claims.contains_key(&attempt) {
+            return;
+        }
         let lot = self.update_hold(attempt);
         let Some(live) = self.live.get(&attempt) else { return };
         if state == State::Suspended {

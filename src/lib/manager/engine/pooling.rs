@@ -71,12 +71,6 @@ impl Engine {
             Some((*attempt, *choices.get(&ticket(*attempt)).filter(|_| is_usable)?))
         });
         for (attempt, choice) in Vec::from_iter(granted) {
-            let is_startable = self.job(attempt.id.job).and_then(|job| job.task(attempt.id.task));
-            let is_startable = is_startable.is_some_and(|task| task.is_startable());
-            let is_usable = |claim: &Claimed| claim.resumes || is_startable;
-            if !self.account.claims.get(&attempt).is_some_and(is_usable) {
-                continue;
-            }
             let Some(Claimed { lot, node, gpus, resumes, .. }) =
                 self.account.claims.remove(&attempt)
             else {
@@ -90,6 +84,22 @@ impl Engine {
             }
         }
         self.withdraw_claims(|_, claim| claim.is_sent);
+    }
+
+    /// Withdraws those of a job's claims that a request has made pointless.
+    pub(super) fn review_claims(&mut self, number: u64) {
+        let claims = self.account.claims.range(AttemptId::all_of(number));
+        let void = claims.filter(|(attempt, claim)| {
+            let task = self.job(number).and_then(|job| job.task(attempt.id.task));
+            !task.is_some_and(|task| match claim.resumes {
+                true => task.continuing && task.attempt == attempt.attempt,
+                false => task.is_startable() && task.attempt.saturating_add(1) == attempt.attempt,
+            })
+        });
+        let void = BTreeSet::from_iter(void.map(|(attempt, _)| *attempt));
+        if !void.is_empty() {
+            self.withdraw_claims(|attempt, _| void.contains(&attempt));
+        }
     }
 
     /// Gives their room back, and puts them in line again.

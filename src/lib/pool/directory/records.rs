@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::Ledger;
@@ -147,9 +147,19 @@ impl Records {
         })
     }
 
+    fn closed(&self, error: std::io::Error) -> anyhow::Error {
+        let (kind, path) = (error.kind(), self.path.display());
+        match kind {
+            ErrorKind::PermissionDenied => anyhow!(
+                "cannot write in {path}: {kind}; give the pool and all in it to a group of its members, with g+rwX"
+            ),
+            _ => anyhow!("cannot write in {path}: {kind}"),
+        }
+    }
+
     fn draft(&self, prefix: &str) -> Result<tempfile::NamedTempFile> {
         let draft = tempfile::Builder::new().prefix(prefix).rand_bytes(12).tempfile_in(&self.path);
-        let draft = draft.cannot("write in", &self.path)?;
+        let draft = draft.map_err(|error| self.closed(error))?;
         share_like(&fs::metadata(&self.path).cannot("open", &self.path)?, draft.path(), 0o666)?;
         Ok(draft)
     }

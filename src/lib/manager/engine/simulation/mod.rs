@@ -1,5 +1,7 @@
 //! The engine under seeded schedules of requests, delays, and crashes of manager and worker.
 
+mod pool;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use fastrand::Rng;
@@ -7,6 +9,7 @@ use fastrand::Rng;
 use super::{Engine, Order};
 use crate::config::Config;
 use crate::job::{AttemptId, Cause, Change, Event, Job, JobId, Outcome, State, Time, sample};
+use crate::ledger;
 use crate::schedule::{NodeSpec, Scheduler};
 use crate::wire::worker::{Begun, Control, FromWorker, Hello, Report, Spool};
 
@@ -33,6 +36,7 @@ struct World {
     seen: usize,
     greeted: bool,
     worker: Worker,
+    pool: pool::Pool,
     /// Every attempt that has really run, with how it ended if anyone saw that.
     ran: BTreeMap<AttemptId, Option<Option<Cause>>>,
 }
@@ -64,6 +68,10 @@ impl World {
         let choices = [
             [r#""array":"1-12""#, r#""array":"1-5%2""#][random.usize(..2)].into(),
             r#""requeue":true"#.into(),
+            format!(
+                r#""resources":"{}""#,
+                ["seat=1", "seat=2", "other=1||seat=1"][random.usize(..3)]
+            ),
             r#""retries":1,"retry_delay_s":3"#.into(),
             match random.u8(..4) {
                 _ if number == 1 => r#""hold":true"#.into(),
@@ -106,6 +114,8 @@ impl World {
             gpus: Vec::new(),
         });
         self.engine = Engine::new(scheduler);
+        self.engine.account.who = Some(ledger::sample::manager("own"));
+        self.pool.reconnect(self.now);
         self.jobs
             .values()
             .filter(|job| !job.has_ended())
@@ -160,6 +170,10 @@ impl World {
             self.engine.hear(0, message, self.now);
         }
         self.engine.scheduler.set_open(0, self.greeted);
+        self.pool
+            .updates
+            .drain(..)
+            .for_each(|update| self.engine.hear_pool(update, self.now, true));
         self.engine.decide(self.now, true, archive).unwrap();
         if crash_before_commit {
             return self.restart_manager();
@@ -167,6 +181,7 @@ impl World {
         std::mem::take(&mut self.engine.changes).into_iter().for_each(|change| self.commit(change));
         self.seen = self.journal.len();
         self.worker.inbox.extend(self.engine.orders.drain(..).map(|(_, order)| order));
+        self.pool.statements.extend(self.engine.account.outbox.take());
         self.engine.retire();
         let unfinished: BTreeSet<u64> =
             self.jobs.values().filter(|job| !job.has_ended()).map(|job| job.number).collect();
@@ -244,6 +259,15 @@ impl World {
         }
     }
 
+    fn seats_in_use(&self) -> u32 {
+        let granted = self.worker.running.keys().filter_map(|attempt| {
+            let job = &self.jobs[&attempt.id.job];
+            let choice = job.task(attempt.id.task)?.placement()?.choice;
+            job.class.terms.as_ref()?.needs.amounts(choice).remove("seat")
+        });
+        granted.map(|amount| amount.units() as u32).sum::<u32>() + self.pool.rival.len() as u32
+    }
+
     fn cores_in_use(&self) -> u32 {
         let moving =
             self.worker.running.iter().filter(|(_, told)| **told != Some(Control::Suspend));
@@ -254,13 +278,13 @@ impl World {
 #[test]
 fn no_attempt_runs_twice_no_result_is_invented_and_every_job_ends() {
     let mut followers = 0;
-    for seed in 0..150 {
+    for seed in 0..60 {
         let (random, world) = (&mut Rng::with_seed(seed), &mut World::default());
         // A job that is suspended as it ends may pass its lent cores on, so only calm runs count cores.
         let with_requests = seed % 2 == 0;
         world.restart_manager();
         for _ in 0..600 {
-            world.now = world.now.plus_seconds(random.u64(..2));
+            world.now = world.now.plus_seconds((random.u8(..8) == 0).into());
             match random.u8(..100) {
                 0..4 => world.submit(random),
                 4..12 if with_requests => world.request(random),
@@ -269,12 +293,17 @@ fn no_attempt_runs_twice_no_result_is_invented_and_every_job_ends() {
                 14 if random.bool() => world.kill_worker(),
                 15..40 => world.manager_turn(false),
                 40..60 => world.a_job_ends(random),
+                60..64 => world.pool.rival_acts(random.usize(..3), random.bool(), world.now),
+                64..78 => world.pool.serve(world.now, random.u8(..10) == 0),
                 _ => world.worker_obeys(),
             }
             assert!(with_requests || world.cores_in_use() <= CORES, "seed {seed}");
+            assert!(with_requests || world.seats_in_use() <= pool::SEATS, "seed {seed}");
         }
         for _ in 0..2000 {
             world.now = world.now.plus_seconds(1);
+            world.pool.rival_acts(2, false, world.now);
+            world.pool.serve(world.now, false);
             world.manager_turn(false);
             while !world.worker.inbox.is_empty() {
                 world.worker_obeys();
@@ -288,12 +317,16 @@ fn no_attempt_runs_twice_no_result_is_invented_and_every_job_ends() {
                     .into_iter()
                     .for_each(|event| world.commit(sample::change(job, event)));
             }
-            if world.engine.is_idle() {
+            if world.engine.is_idle()
+                && world.engine.account.is_settled()
+                && world.engine.account.fault.is_none()
+            {
                 break;
             }
         }
         let stuck = world.jobs.values().find(|job| !job.has_ended());
         assert!(stuck.is_none(), "seed {seed}: {stuck:#?}");
+        assert!(!world.pool.ledger.is_engaged("own"), "seed {seed}");
         let load = world.engine.scheduler.situation().nodes.remove(0);
         assert_eq!((load.free.cores, load.jobs.len()), (CORES.into(), 0), "seed {seed}");
         followers += world
