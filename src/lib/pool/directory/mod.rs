@@ -2,6 +2,7 @@
 //! or begin again if another member was quicker.
 
 mod records;
+mod turn;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,16 +14,15 @@ use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::{Answer, Bell, Pool};
 use crate::ledger::{Ledger, Operation};
+use crate::sys;
 use crate::sys::files::{self, PathContext};
-use crate::sys::{self, wait};
 use records::{Found, Listing, Records, Stamp};
+use turn::Turn;
 
 /// No event tells of a change that is made on another host.
 const POLL: Duration = Duration::from_millis(200);
 const SLOW_POLL: Duration = Duration::from_secs(1);
-/// After losing this many races a writer asks the others to wait, or a slow one might never win.
-const LOSSES_BEFORE_TURN: u32 = 3;
-const TURN_PATIENCE: Duration = Duration::from_millis(250);
+const LOSSES_BEFORE_TURN: u32 = 2;
 const COMMIT_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Directory {
@@ -111,23 +111,13 @@ impl Directory {
         });
         Ok(intact.transpose()?.unwrap_or_default().after_damage(latest, sys::now()))
     }
-
-    /// True if it had to wait for a writer that asked earlier.
-    fn give_way(listing: &Listing, own: Option<&Path>) -> bool {
-        let Some(first) = listing.turns.first().filter(|first| Some(first.as_path()) != own) else {
-            return false;
-        };
-        let is_done = || Ok::<_, ()>((!first.exists()).then_some(()));
-        // It has had its chance, and may be dead.
-        wait::until(TURN_PATIENCE, is_done) != Ok(None) || fs::remove_file(first).is_ok()
-    }
 }
 
 impl Pool for Directory {
     fn call(&mut self, operation: &Operation) -> Result<Answer> {
         let (began, mut losses) = (Instant::now(), 0);
-        let mut turn: Option<tempfile::NamedTempFile> = None;
-        while began.elapsed() < COMMIT_PATIENCE || losses < LOSSES_BEFORE_TURN {
+        let mut turn: Option<Turn> = None;
+        while began.elapsed() < COMMIT_PATIENCE || losses <= 2 * LOSSES_BEFORE_TURN {
             let listing = self.records.list()?;
             self.check_witness(listing.is_some())?;
             let is_there = listing.is_some();
@@ -140,21 +130,19 @@ impl Pool for Directory {
                 };
                 if !is_there {
                     self.create()?;
-                } else if !Directory::give_way(&listing, turn.as_ref().map(|it| it.path()))
+                } else if (turn.is_some() || listing.turns.is_empty())
                     && let Some(stamp) = self.records.commit(&next)?
                 {
                     let ledger = Arc::new(next);
                     self.known = Some((stamp, ledger.clone(), false));
                     return Ok(Answer { ledger, effect });
+                } else if (losses >= LOSSES_BEFORE_TURN || !listing.turns.is_empty())
+                    && !turn.as_ref().is_some_and(Turn::lasts)
+                {
+                    turn = Some(Turn::wait(&self.records)?);
                 }
             }
             losses += 1;
-            if losses >= LOSSES_BEFORE_TURN
-                && is_there
-                && turn.as_ref().is_none_or(|it| !it.path().exists())
-            {
-                turn = Some(self.records.ask_for_turn()?);
-            }
         }
         bail!("the pool {} is too busy to be written", self.pool().display())
     }

@@ -164,7 +164,7 @@ impl Records {
         Ok(draft)
     }
 
-    /// Asks the other writers to wait, for as long as the file that it gives lives.
+    /// Its name sorts after those of the turns that were asked for earlier.
     pub fn ask_for_turn(&self) -> Result<tempfile::NamedTempFile> {
         self.draft(&format!("{TURN}{}-", crate::sys::now().timestamp().as_millisecond()))
     }

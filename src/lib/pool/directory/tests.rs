@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use super::*;
 use crate::job::Amount;
 use crate::ledger::{Claim, Statement, Ticket, Want, sample};
+use crate::sys::wait;
 
 fn set(total: u64) -> Operation {
     Operation::Set { name: "x".into(), total: Some(Amount::whole(total)) }
