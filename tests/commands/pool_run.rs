@@ -165,6 +165,7 @@ fn killing_the_process_group_frees_the_seat_and_leaves_nothing() {
 
 #[test]
 fn killing_the_front_process_and_the_keeper_together_frees_the_seat_and_ends_the_command() {
+    // With no children, since nothing is left that could end them.
     assert_frees_the_seat_and_leaves_nothing("", |front, keeper| kill_together(&[front, keeper]));
 }
 
