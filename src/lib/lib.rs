@@ -17,8 +17,9 @@ mod pool;
 
 mod sys;
 
-mod schedule;
 mod wire;
+
+mod schedule;
 
 mod describe;
 mod ledger;

@@ -181,7 +181,11 @@ impl Resource {
             headroom per release policy denied_exit_codes denied_requeues denied_delay shares
             project_shares
         );
-        let scripted = (self.script.is_some() || self.reports.is_some()).then_some(Source::Elim);
+        let is_fixed = below.source == Some(Source::Fixed);
+        let scripted = self.script.is_some()
+            || self.reports.is_some()
+            || (is_fixed && self.interval.is_some());
+        let scripted = scripted.then_some(Source::Elim);
         Resource { source: self.source.or(scripted).or(merged.source), ..merged }
     }
 

@@ -134,6 +134,11 @@ impl Needs {
         self.0.get(usize::from(place)).map_or(&[], Vec::as_slice)
     }
 
+    /// Just one of the alternatives.
+    pub fn only(&self, place: u8) -> Needs {
+        Needs([self.choice(place).to_vec()].into())
+    }
+
     pub fn amounts(&self, place: u8) -> BTreeMap<Name, Amount> {
         self.choice(place).iter().map(|need| (need.name.clone(), need.amount)).collect()
     }

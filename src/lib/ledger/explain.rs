@@ -45,7 +45,12 @@ impl<'a> Explainer<'a> {
             Hindrance::Undeclared { name } => {
                 format!("{name}, which the pool no longer has; restore it or cancel the job")
             }
-            Hindrance::Limit { name, unit, cap, booked } => {
+            Hindrance::Limit { name, unit, amount, cap, .. } if amount > cap => {
+                format!(
+                    "{amount} {unit}, but limit {name} allows {cap}; raise it or cancel the job"
+                )
+            }
+            Hindrance::Limit { name, unit, cap, booked, .. } => {
                 format!("room under limit {name}: {booked} of {cap} {unit} taken over all clusters")
             }
             Hindrance::Unknown { name, amount } => {

@@ -69,8 +69,8 @@ pub(super) fn refusal<'a>(
 ) -> Option<String> {
     let amounts = Vec::from_iter(choice.iter().map(|need| (&need.name, need.amount)));
     let draws = draws(&Vec::from_iter(limits), ask, &amounts, false);
-    let Draw { limit, unit, amount, .. } = draws.into_iter().find(|it| it.amount > it.cap)?;
-    Some(format!("needs {amount} {unit}, but limit {} allows {limit}", limit.name))
+    let Draw { limit, unit, amount, cap, .. } = draws.into_iter().find(|it| it.amount > it.cap)?;
+    Some(format!("needs {amount} {unit}, but limit {} allows {cap}", limit.name))
 }
 
 pub(super) struct Usage<'a> {

@@ -216,7 +216,9 @@ impl Member {
     /// Nothing is kept for an absent member, and nobody waits for what it holds.
     pub fn is_absent(&self, now: Time) -> bool {
         let missed_renewals = match self.who.role {
-            Role::Command { lease_s } => self.silence_s(now) > 3 * lease_s / RENEWALS,
+            Role::Command { lease_s } => {
+                self.silence_s(now) > Role::trust_s(lease_s) + lease_s / RENEWALS
+            }
             Role::Manager => false,
         };
         self.left.is_some()
@@ -230,6 +232,11 @@ impl Member {
 }
 
 impl Role {
+    /// How long a command may go on after the pool last answered. It is well short of the lease.
+    pub fn trust_s(lease_s: u64) -> u64 {
+        lease_s * 6 / RENEWALS
+    }
+
     /// How often a member must sync although nothing has changed.
     pub fn renewal_s(self) -> Option<u64> {
         match self {
@@ -399,6 +406,16 @@ impl State {
             member.left.get_or_insert(now);
             member.waiters.clear();
         }
+    }
+
+    pub(super) fn end(&mut self, id: &str, tickets: &[Ticket], now: Time) {
+        let Some(member) = self.member_mut(id) else { return };
+        let ended =
+            Vec::from_iter(member.bookings.extract_if(.., |it| tickets.contains(&it.ticket)));
+        if member.left.is_some() && member.bookings.is_empty() {
+            self.members.remove(id);
+        }
+        ended.iter().for_each(|booking| self.note_returned(booking, now));
     }
 
     fn remove_member(&mut self, id: &str, now: Time) {

@@ -83,6 +83,11 @@ pub enum Operation {
     Sync(Statement),
     /// These members have stopped or died, unless they have since come back as other processes.
     Depart(Vec<Identity>),
+    /// These attempts have ended. It is for a command to say, while their manager is stopped.
+    Ended {
+        member: Name,
+        tickets: Vec<Ticket>,
+    },
     /// Asks a cluster's managers to show that they are alive.
     Call {
         cluster: Name,
@@ -117,6 +122,7 @@ impl Ledger {
             Operation::Feed { source, news } => next.state.feed(source, news, now),
             Operation::Sync(statement) => effect.granted = next.sync(statement, now),
             Operation::Depart(gone) => gone.iter().for_each(|who| next.state.depart(who, now)),
+            Operation::Ended { member, tickets } => next.state.end(member, tickets, now),
             Operation::Call { cluster } => next.state.call_cluster(cluster, now),
             Operation::Release { cluster, job, forget } => {
                 effect.released = next.state.release(cluster, job.as_deref(), *forget, now)
@@ -261,6 +267,10 @@ impl Ledger {
         let neighbours = self.state.members.values().filter(|it| it.who.cluster == own.who.cluster);
         let waiters = neighbours.flat_map(|member| &member.waiters);
         waiters.filter(|it| it.ask == first.ask && it.since < first.since).count()
+    }
+
+    pub fn tickets(&self, member: &str) -> impl Iterator<Item = &Ticket> {
+        self.state.members.get(member).into_iter().flat_map(|it| &it.bookings).map(|it| &it.ticket)
     }
 
     /// Whether a member holds or waits for anything.

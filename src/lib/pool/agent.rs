@@ -51,6 +51,7 @@ pub struct Agent {
     errands: Sender<Errand>,
     updates: Receiver<(u64, Update)>,
     epoch: u64,
+    attention: Attention,
 }
 
 impl Agent {
@@ -78,7 +79,7 @@ impl Agent {
             next_upkeep: Instant::now(),
         };
         std::thread::Builder::new().name("pool".into()).spawn(move || desk.serve(&inbox))?;
-        Ok(Agent { errands, updates, epoch: 0 })
+        Ok(Agent { errands, updates, epoch: 0, attention })
     }
 
     fn send(&self, errand: Errand) {
@@ -88,12 +89,14 @@ impl Agent {
 
     /// Begins afresh: what was asked before is still done, but its answers are not passed on.
     pub fn rejoin(&mut self, membership: Membership, attention: Attention) {
-        self.epoch += 1;
+        (self.epoch, self.attention) = (self.epoch + 1, attention);
         self.send(Errand::Join(self.epoch, membership.into(), attention));
     }
 
-    pub fn attend(&self, attention: Attention) {
-        self.send(Errand::Attend(attention));
+    pub fn attend(&mut self, attention: Attention) {
+        if std::mem::replace(&mut self.attention, attention) != attention {
+            self.send(Errand::Attend(attention));
+        }
     }
 
     pub fn sync(&self, statement: Statement) {
@@ -148,7 +151,6 @@ impl Desk {
                     Errand::Join(epoch, membership, attention) => {
                         self.join(epoch, *membership, attention)
                     }
-                    Errand::Attend(attention) if attention == self.attention => {}
                     Errand::Attend(attention) => (self.attention, self.period) = (attention, None),
                     Errand::Sync(statement) => self.sync(statement),
                     Errand::News(source, news) => drop(self.news.insert(source, news)),

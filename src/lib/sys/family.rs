@@ -66,6 +66,14 @@ pub fn collect(child: Pid) -> Collected {
     }
 }
 
+/// Twice, since a process may fork before its signal lands.
+pub fn signal_descendants(signal: Signal) {
+    let mut descendants = Descendants::default();
+    for _ in 0..2 {
+        descendants.find().iter().for_each(|process| process.signal(signal));
+    }
+}
+
 /// Sends TERM to whatever is left, and KILL after the grace.
 pub fn end_descendants(grace: Duration) {
     let mut descendants = Descendants::default();

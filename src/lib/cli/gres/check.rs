@@ -76,7 +76,12 @@ pub fn run(whereabouts: &Whereabouts, as_json: bool, console: &mut Console) -> R
             })?;
         }
     }
-    let warnings = declared.warnings.into_iter().chain(survey.warnings).chain(doubts(ledger));
+    let warnings = declared
+        .warnings
+        .into_iter()
+        .chain(survey.warnings)
+        .chain(doubts(ledger))
+        .chain(unfed(ledger, &membership, &survey.sources));
     warnings.for_each(|warning| console.say(format_args!("warning: {warning}")));
     declared.errors.iter().for_each(|error| console.complain(error));
     Ok(())
@@ -111,6 +116,19 @@ fn title(origin: &Origin) -> String {
 fn declarers(ledger: &Ledger, name: &str) -> Vec<String> {
     let (layers, set) = ledger.provenance(name);
     layers.iter().map(|(origin, _)| title(origin)).chain(set.map(|_| "gres set".into())).collect()
+}
+
+/// The resources that have had no count yet, each with what to try.
+fn unfed(ledger: &Ledger, membership: &Membership, sources: &[String]) -> Vec<String> {
+    let remedy = match (sources.is_empty(), membership.is_private()) {
+        (true, true) => "add a script or a server, or give it source = \"fixed\" and a total",
+        (true, false) => "no source is found here; is `gres serve` running where they are?",
+        (false, true) => "the manager runs the sources; `gres` starts it",
+        (false, false) => "is `gres serve` running, and does a source report that name?",
+    };
+    let rows = ledger.resource_rows(crate::sys::now()).into_iter();
+    let unfed = rows.filter(|row| row.age_s.is_none() && ledger.is_fed(&row.name));
+    unfed.map(|row| format!("{} has had no count yet: {remedy}", row.name)).collect()
 }
 
 /// What is accepted, but may not be what was meant.

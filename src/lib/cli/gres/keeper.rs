@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Whereabouts;
 use crate::cli::output::Console;
-use crate::job::Name;
+use crate::job::{Name, Time};
 use crate::ledger::{
     Ask, Claim, Hold, Identity, Ledger, Operation, Phase, Role, Statement, Ticket, Want,
 };
@@ -43,8 +43,6 @@ const GRACE: Duration = Duration::from_secs(2);
 const SILENT_WAIT: Duration = Duration::from_secs(1);
 /// Behind this many like requests, a waiter looks now and then instead of at every change.
 const NEAR_THE_FRONT: usize = 8;
-/// The part of its lease for which the command may run with no answer from the pool.
-const LEASE_SPENT: f64 = 0.6;
 
 #[derive(Serialize, Deserialize)]
 pub struct Orders {
@@ -75,12 +73,14 @@ struct Keeper {
     agent: Agent,
     ledger: Option<Arc<Ledger>>,
     granted: Option<u8>,
+    has_begun: bool,
     is_in_flight: bool,
     /// Why the last statement failed, and when.
     fault: Option<(String, Instant)>,
-    /// How long a statement has gone without success. Time spent frozen is not counted.
-    unheard: Duration,
-    last_answer: Instant,
+    /// When the last statement that was answered was made, and the last of all. They are by the
+    /// clock on the wall, which goes on while this host sleeps.
+    last_answer: Time,
+    last_asked: Time,
     /// How long it sleeps when nothing happens.
     tick: Duration,
 }
@@ -106,10 +106,11 @@ pub fn keep(
         waker,
         ledger: None,
         granted: None,
+        has_begun: false,
         is_in_flight: false,
         fault: None,
-        unheard: Duration::ZERO,
-        last_answer: Instant::now(),
+        last_answer: sys::now(),
+        last_asked: sys::now(),
         tick: TICK,
     };
     let status = keeper.wait_for_grant(console).and_then(|granted| match granted {
@@ -142,39 +143,48 @@ impl Keeper {
         self.orders.role.renewal_s().map_or(Duration::MAX, Duration::from_secs)
     }
 
+    /// A booking that has not been renewed for long may be given away, and must be won again.
+    fn lose_trust(&mut self) {
+        let Role::Command { lease_s } = self.orders.role else { return };
+        let is_overdue = sys::now().since(self.last_answer).as_secs() >= Role::trust_s(lease_s);
+        if let Some(choice) = self.granted.take_if(|_| is_overdue) {
+            let needs = self.orders.ask.needs.only(choice);
+            self.orders.ask = Ask { needs, ..(*self.orders.ask).clone() }.into();
+        }
+    }
+
     fn is_orphaned(&self) -> bool {
         getppid().as_raw() != self.orders.caller
     }
 
     /// Waits for something to happen, deals with the pool, and gives the signals that came.
     fn step(&mut self) -> Result<Vec<Signal>> {
-        let began = Instant::now();
         wait::ready(
             [self.signals.interest(), (self.waker.as_fd(), false)],
-            Some(began + self.tick),
+            Some(Instant::now() + self.tick),
         )?;
         let _ = self.waker.read();
-        if self.is_in_flight || self.fault.is_some() {
-            self.unheard += began.elapsed().min(self.tick * 2);
-        }
         for update in Vec::from_iter(self.agent.updates()) {
             self.is_in_flight &= !matches!(update, Update::Answer(_));
             match update {
                 Update::Ledger(ledger) => self.ledger = Some(ledger),
                 Update::Answer(Ok((ledger, granted))) => {
-                    self.last_answer = Instant::now();
+                    self.last_answer = self.last_asked;
                     self.granted = self.granted.or(granted.first().map(|grant| grant.choice));
-                    (self.ledger, self.fault, self.unheard) = (Some(ledger), None, Duration::ZERO);
+                    (self.ledger, self.fault) = (Some(ledger), None);
                 }
                 Update::Answer(Err(why)) | Update::Fault(why) => {
                     self.fault = Some((why, Instant::now()))
                 }
             }
         }
+        self.lose_trust();
         let is_due = match (&self.fault, &self.ledger) {
             _ if self.is_in_flight => false,
             (Some((_, since)), _) => since.elapsed() >= TICK,
-            _ if self.granted.is_some() => self.last_answer.elapsed() >= self.renewal(),
+            _ if self.granted.is_some() => {
+                sys::now().since(self.last_answer) >= self.renewal() + TICK
+            }
             (None, Some(ledger)) => {
                 ledger.apply(&Operation::Sync(self.statement()), sys::now())?.0.is_some()
             }
@@ -182,7 +192,7 @@ impl Keeper {
         };
         if is_due {
             self.agent.sync(self.statement());
-            self.is_in_flight = true;
+            (self.is_in_flight, self.last_asked) = (true, sys::now());
         }
         Ok(self.signals.received().collect())
     }
@@ -212,7 +222,8 @@ impl Keeper {
                 (Some(choice), _) => return Ok(Ok(choice)),
                 // One that could never join the line is not waiting for anything.
                 (None, Some((why, _)))
-                    if self.ledger.as_ref().is_none_or(|it| !it.is_engaged(&self.who.id)) =>
+                    if !self.has_begun
+                        && self.ledger.as_ref().is_none_or(|it| !it.is_engaged(&self.who.id)) =>
                 {
                     bail!("{why}")
                 }
@@ -245,9 +256,6 @@ impl Keeper {
     }
 
     fn supervise(&mut self, mut command: Command, choice: u8, console: &mut Console) -> Result<u8> {
-        let Role::Command { lease_s } = self.orders.role else { bail!("it has no lease") };
-        self.tick = TICK;
-        self.agent.attend(Attention::Every(self.renewal()));
         let variables = self.orders.ask.needs.variables(choice);
         if self.orders.verbose {
             console.say(format_args!("granted {}", variables[0].1));
@@ -267,7 +275,10 @@ impl Keeper {
                 });
             }
         };
+        (self.has_begun, self.orders.timeout_s) = (true, None);
         loop {
+            self.tick = TICK;
+            self.agent.attend(Attention::Every(self.renewal()));
             for signal in self.step()?.into_iter().filter(|signal| PASSED_ON.contains(signal)) {
                 // It has not been collected yet, so the id is still its own.
                 let _ = kill(pid, signal);
@@ -278,11 +289,13 @@ impl Keeper {
             if self.is_orphaned() {
                 return Ok(1);
             }
-            if self.unheard.as_secs_f64() >= lease_s as f64 * LEASE_SPENT {
-                let why = self.fault.as_ref().map_or("it does not answer", |(why, _)| why);
-                bail!(
-                    "ending the command, as its lease runs out and the pool cannot be reached: {why}"
-                );
+            if self.granted.is_none() {
+                family::signal_descendants(Signal::SIGSTOP);
+                console.say("its lease could not be renewed; the command is stopped until it is granted again");
+                if let Err(status) = self.wait_for_grant(console)? {
+                    return Ok(status);
+                }
+                family::signal_descendants(Signal::SIGCONT);
             }
         }
     }

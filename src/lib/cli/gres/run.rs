@@ -53,8 +53,8 @@ pub struct Arguments {
     /// Exit with 124 unless it is granted at once
     #[arg(short, long, conflicts_with = "timeout")]
     no_wait: bool,
-    /// If its host falls silent, the booking is freed after this long; the command is ended before
-    /// that if the pool cannot be reached
+    /// If its host falls silent, the booking is freed after this long; if the pool cannot be
+    /// reached, the command is stopped before that, and continues once it is granted again
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = lease)]
     lease: u64,
     /// Do not say why it waits

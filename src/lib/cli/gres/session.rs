@@ -54,6 +54,9 @@ impl Session {
         let (membership, site, warning) = whereabouts.find(will_write)?;
         let mut pool = membership.open();
         let ledger = pool.call(&Operation::Look)?.ledger;
+        if will_write && !membership.is_private() && !membership.directory.exists() {
+            console.say(format_args!("making a new pool at {}", membership.directory.display()));
+        }
         let declared = membership.declared();
         let errors =
             declared.errors.iter().map(|error| format!("keeping the old policies: {error}"));

@@ -162,6 +162,9 @@ pub fn stop(
     })?;
     ensure!(gone.is_some(), "some jobs have not ended yet; see `queue`");
     let lost = count_running(site)?;
+    if let Err(error) = site::open_direct(control.root())?.free_ended() {
+        console.say(format_args!("warning: their bookings stay until `gridmill start`: {error:#}"));
+    }
     ensure!(
         lost == 0,
         "the worker of {} was killed; `gridmill start` ends what is left",

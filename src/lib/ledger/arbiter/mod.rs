@@ -50,6 +50,7 @@ pub(super) enum Hindrance {
     Limit {
         name: String,
         unit: String,
+        amount: Amount,
         cap: Amount,
         booked: Amount,
     },
@@ -367,6 +368,7 @@ impl<'a> Arbiter<'a> {
                 Prospect::Limited(draw) => Hindrance::Limit {
                     name: draw.limit.name.clone(),
                     unit: draw.unit.into(),
+                    amount: draw.amount,
                     cap: draw.cap,
                     booked: self.usage.booked(&draw),
                 },

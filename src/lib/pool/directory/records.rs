@@ -34,7 +34,7 @@ struct Record<L> {
 pub struct Listing {
     /// In order.
     pub numbers: Vec<u64>,
-    /// Left by writers that keep losing the race, the earliest first.
+    /// Left by writers that keep losing the race.
     pub turns: Vec<PathBuf>,
     drafts: Vec<PathBuf>,
 }
@@ -103,7 +103,6 @@ impl Records {
             }
         }
         listing.numbers.sort_unstable();
-        listing.turns.sort_unstable();
         Ok(Some(listing))
     }
 

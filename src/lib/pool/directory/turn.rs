@@ -1,7 +1,8 @@
 //! A line for writers that keep losing the race, without which a slow one might never win and a
 //! crowd would spend its time on drafts. It is only politeness: the link decides.
 
-use std::path::PathBuf;
+use std::cmp::Reverse;
+use std::fs::File;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use tempfile::NamedTempFile;
 use super::records::Records;
 
 /// About what one commit takes.
-const STEP: Duration = Duration::from_micros(500);
+const STEP: Duration = Duration::from_millis(1);
 /// How long the first in line has before it is taken to be dead, and how long each of a row of
 /// such has at least.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -23,24 +24,25 @@ impl Turn {
     /// Returns once nobody is ahead.
     pub fn wait(records: &Records) -> Result<Turn> {
         let own = records.ask_for_turn()?;
-        let (mut first, mut since, mut patience) = (PathBuf::new(), Instant::now(), PATIENCE);
-        loop {
-            let turns = records.list()?.unwrap_or_default().turns;
-            let ahead = turns.partition_point(|turn| turn.as_path() < own.path());
-            match turns.into_iter().next().filter(|_| ahead > 0) {
-                None => return Ok(Turn(own)),
-                Some(next) if next != first => (first, since) = (next, Instant::now()),
-                Some(_) if since.elapsed() >= patience => {
-                    // One that cannot be removed is no reason to wait.
-                    if crate::sys::files::optional(std::fs::remove_file(&first)).is_err() {
-                        return Ok(Turn(own));
-                    }
-                    patience = (patience / 2).max(LEAST_PATIENCE);
-                }
-                Some(_) => {}
+        let turns = records.list()?.unwrap_or_default().turns;
+        let mut ahead =
+            Vec::from_iter(turns.iter().filter(|it| it.as_os_str() < own.path().as_os_str()));
+        ahead.sort_unstable_by_key(|turn| Reverse(turn.as_os_str()));
+        let (mut since, mut patience) = (Instant::now(), PATIENCE);
+        while let Some(first) = ahead.last() {
+            // Opening it is what makes an NFS client ask the server.
+            let is_there = File::open(first).is_ok();
+            if is_there && since.elapsed() < patience {
+                std::thread::sleep(STEP * ahead.len().min(500) as u32);
+                continue;
             }
-            std::thread::sleep(STEP * ahead.min(1000) as u32);
+            if is_there && std::fs::remove_file(first).is_ok() {
+                patience = (patience / 2).max(LEAST_PATIENCE);
+            }
+            ahead.pop();
+            since = Instant::now();
         }
+        Ok(Turn(own))
     }
 
     /// False if another writer has run out of patience with it.

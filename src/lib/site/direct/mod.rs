@@ -137,16 +137,24 @@ impl Direct {
         let mut journal = Journal::open(control)?;
         let mut locked = journal.lock()?;
         view.advance(locked.head())?;
+        let mut had_resources = false;
         let mut changes = std::collections::BTreeMap::new();
         for report in results {
             let job = view.get(report.attempt.id.job)?;
             let change = job.and_then(|job| {
                 job.conclude(report.attempt, report.started, report.ended, report.outcome)
             });
+            had_resources |= change.is_some() && job.is_some_and(|job| job.class.terms.is_some());
             changes.extend(change.map(|change| (report.attempt, change)));
         }
         self.owes_upkeep |= !changes.is_empty();
-        locked.append(&mut Vec::from_iter(changes.into_values()))
+        locked.append(&mut Vec::from_iter(changes.into_values()))?;
+        drop(locked);
+        if had_resources {
+            // The next `gres` or manager does it if this cannot.
+            let _ = self.free_ended();
+        }
+        Ok(())
     }
 
     fn tell_manager_of_switches(&self) -> Result<()> {

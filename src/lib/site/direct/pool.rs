@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use itertools::Itertools;
 
 use super::{Direct, SITUATION_PATIENCE, Settings};
-use crate::job::{Description, Terms};
+use crate::job::{Description, JobId, Terms};
 use crate::ledger::{Ask, DEFAULT_PROJECT, Ledger, Operation, Size};
 use crate::pool::{self, Membership, Pool};
 use crate::site::presence::{self, Presence};
@@ -84,6 +85,30 @@ impl Direct {
         Ok((self.membership_under(&settings), settings.warning))
     }
 
+    /// With the manager stopped, frees the bookings of the attempts whose ends are on record.
+    pub fn free_ended(&self) -> Result<()> {
+        let membership = self.membership_under(&self.settings()?);
+        if !membership.is_in_use() {
+            return Ok(());
+        }
+        let mut pool = membership.open();
+        let ledger = pool.call(&Operation::Look)?.ledger;
+        let held = ledger.tickets(membership.site());
+        let held = Vec::from_iter(held.filter_map(|it| Some((it.job.parse::<JobId>().ok()?, it))));
+        let Some((first, last)) = held.iter().map(|(id, _)| id.job).minmax().into_option() else {
+            return Ok(());
+        };
+        let (mut view, mut tickets) = (self.control.sound_view(first..=last)?, Vec::new());
+        for (id, ticket) in held {
+            let task = view.get_even_if_cleaned(id.job)?.and_then(|job| job.task(id.task));
+            // One that has not begun may be about to, under a manager that is just starting.
+            if task.is_some_and(|it| (it.attempt, !it.live) > (ticket.attempt, false)) {
+                tickets.push(ticket.clone());
+            }
+        }
+        pool.call(&Operation::Ended { member: membership.site().into(), tickets }).map(drop)
+    }
+
     /// Starts a manager if it has bookings to reconcile or scripts to run, and waits a little for
     /// that. Gives a hint if it is needed but stopped.
     pub fn rouse_for_pool(
@@ -102,10 +127,9 @@ impl Direct {
         let is_needed = feeds || ledger.is_engaged(site);
         match is_needed.then(|| self.wake()).transpose()? {
             Some(Presence::Stopped) => {
-                let owes = if feeds { "runs no script" } else { "frees no booking" };
-                return Ok(Some(format!(
-                    "the manager is stopped, and {owes} until `gridmill start`"
-                )));
+                self.record_spooled_results()?;
+                self.free_ended()?;
+                return Ok(feeds.then(|| "no script runs until `gridmill start`".into()));
             }
             _ if is_present(&ledger) => return Ok(None),
             _ => presence::ask(&self.control, &wire::manager::Ask::JoinPool, SITUATION_PATIENCE)?,
