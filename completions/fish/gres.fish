@@ -65,7 +65,7 @@ complete -c gres -n "__fish_gres_using_subcommand run" -s A -l account -d 'The p
 complete -c gres -n "__fish_gres_using_subcommand run" -s c -l cores -d 'The cores that it uses, for amounts per core and limits on slots' -r
 complete -c gres -n "__fish_gres_using_subcommand run" -l cluster -d 'Count it towards this cluster\'s share [default: this cluster; with --pool, "foreign"]' -r
 complete -c gres -n "__fish_gres_using_subcommand run" -l timeout -d 'Give up waiting after this long, and exit with 124: minutes, or 30s' -r
-complete -c gres -n "__fish_gres_using_subcommand run" -l lease -d 'If its host falls silent, the booking is freed after this long; the command is ended before that if the pool cannot be reached' -r
+complete -c gres -n "__fish_gres_using_subcommand run" -l lease -d 'If its host falls silent, the booking is freed after this long; if the pool cannot be reached, the command is stopped before that, and continues once it is granted again' -r
 complete -c gres -n "__fish_gres_using_subcommand run" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand run" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand run" -s n -l no-wait -d 'Exit with 124 unless it is granted at once'
