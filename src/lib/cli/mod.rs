@@ -113,6 +113,11 @@ impl Place {
         Place { dir: std::env::var_os(DIRECTORY_VARIABLE) }
     }
 
+    /// Rather than by the variable. A flag that repeats the variable cannot be told from it.
+    fn is_named_by_flag(&self) -> bool {
+        self.dir != Place::from_environment().dir
+    }
+
     fn path(&self) -> Result<PathBuf> {
         let named = self.dir.as_ref().filter(|dir| !dir.is_empty());
         named.map_or_else(Control::default_path, |dir| Ok(dir.into()))

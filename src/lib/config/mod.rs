@@ -125,6 +125,16 @@ impl Config {
         if let Some(pool) = self.pool.as_ref().map(|path| path.to_string_lossy()) {
             ensure!(!pool.is_empty() && !pool.contains("://"), "pool must name a directory");
         }
+        let scripts = self.resource.values().map(|resource| &resource.script);
+        for path in
+            [&self.pool, &self.elim_dir, &self.policy_file].into_iter().chain(scripts).flatten()
+        {
+            ensure!(
+                !path.starts_with("~"),
+                "{}: write the home directory out, not as ~",
+                path.display()
+            );
+        }
         ensure!(self.node.memory != Some(Megabytes(0)), "[node] memory must be more than 0");
         let mut seen = BTreeSet::new();
         for id in self.node.gpus.iter().flat_map(|list| &list.0) {

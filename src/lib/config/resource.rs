@@ -152,6 +152,10 @@ impl Resource {
             self.interval.zip(self.timeout).is_none_or(|(every, limit)| limit.0 > every.0),
             "timeout must be longer than interval"
         );
+        ensure!(
+            self.headroom.zip(self.total).is_none_or(|(headroom, total)| headroom <= total),
+            "headroom is more than the total"
+        );
         let shares = [&self.shares, &self.project_shares].into_iter().flatten().flatten();
         if let Some((name, _)) = shares.clone().find(|(_, share)| share.is_zero()) {
             bail!("the share of {name:?} must be more than 0");
@@ -193,6 +197,11 @@ impl Resource {
         let scripted = self.script.is_some() || self.reports.is_some() || self.interval.is_some();
         let fixed = self.total.is_some() && !scripted;
         self.source.unwrap_or(if fixed { Source::Fixed } else { Source::Elim })
+    }
+
+    /// Whether it has a program to run or a server to ask.
+    pub fn names_a_source(&self) -> bool {
+        self.script.is_some() || self.server.is_some() || self.command.is_some()
     }
 
     /// How often a new value is expected.

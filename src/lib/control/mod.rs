@@ -12,6 +12,7 @@ mod job_files;
 mod journal;
 mod line;
 mod mark;
+mod pool;
 mod runtime;
 mod scribe;
 mod shard;
@@ -34,7 +35,6 @@ pub use scribe::Scribe;
 pub use switches::Switches;
 
 use crate::config::Config;
-use crate::pool::Home;
 use crate::sys::files::{self, PathContext};
 use crate::sys::host;
 
@@ -227,17 +227,6 @@ impl Control {
 
     pub fn parse_config(&self, text: &str) -> Result<Config> {
         Config::parse(text, &self.config_path().to_string_lossy())
-    }
-
-    /// This site's place in its pool, under a configuration.
-    pub fn pool_home(&self, config: Config) -> Home {
-        Home {
-            site: self.site_id().into(),
-            config,
-            config_path: self.config_path(),
-            private_pool: self.root.join("pool"),
-            witness: self.root.join("joined"),
-        }
     }
 
     pub fn work_directory(&self, job: u64) -> PathBuf {

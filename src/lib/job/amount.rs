@@ -6,6 +6,7 @@ use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::str::FromStr;
 
 use anyhow::{Error, Result, anyhow, ensure};
+use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const UNIT: u64 = 1000;
@@ -113,17 +114,49 @@ impl fmt::Display for Amount {
 
 impl Serialize for Amount {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        if out.is_human_readable() && self.0.is_multiple_of(UNIT) {
-            out.serialize_u64(self.0 / UNIT)
+        // A sum may be larger, and must still read back.
+        let amount = Amount::MAX.min(*self);
+        if out.is_human_readable() && amount.0.is_multiple_of(UNIT) {
+            out.serialize_u64(amount.0 / UNIT)
         } else {
-            out.serialize_f64(self.units())
+            out.serialize_f64(amount.units())
         }
     }
 }
 
 impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Amount, D::Error> {
-        Amount::try_from(f64::deserialize(input)?).map_err(serde::de::Error::custom)
+        struct Number;
+
+        impl Visitor<'_> for Number {
+            type Value = Amount;
+
+            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.write_str("a number")
+            }
+
+            fn visit_f64<E: de::Error>(self, units: f64) -> Result<Amount, E> {
+                units.try_into().map_err(E::custom)
+            }
+
+            fn visit_i64<E: de::Error>(self, units: i64) -> Result<Amount, E> {
+                self.visit_f64(units as f64)
+            }
+
+            fn visit_u64<E: de::Error>(self, units: u64) -> Result<Amount, E> {
+                self.visit_f64(units as f64)
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Amount, E> {
+                text.parse().map_err(E::custom)
+            }
+        }
+
+        if input.is_human_readable() {
+            input.deserialize_any(Number)
+        } else {
+            input.deserialize_f64(Number)
+        }
     }
 }
 
@@ -141,6 +174,8 @@ mod tests {
             assert_eq!(serde_json::to_string(&amount).unwrap(), text);
             assert_eq!(serde_json::from_str::<Amount>(text).unwrap(), amount);
         }
+        let sum = serde_json::to_string(&(Amount::MAX + Amount::MAX)).unwrap();
+        assert_eq!(serde_json::from_str::<Amount>(&sum).unwrap(), Amount::MAX);
         for text in ["", "-1", "nan", "inf", "1e13", "1,5", "ten"] {
             assert!(text.parse::<Amount>().is_err(), "{text}");
         }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::array::Array;
 use super::{
-    Accepted, ArraySpec, AttemptId, Cause, Change, Counts, Digest, Event, Gate, JobId, Outcome,
-    Placement, Shape, Span, State, Task, Terms, Time,
+    Accepted, ArraySpec, AttemptId, Cause, Change, Counts, Denial, Digest, Event, Gate, JobId,
+    Outcome, Placement, Shape, Span, State, Task, Terms, Time, counted,
 };
 
 /// How often a job that allows it runs again because its node was lost.
@@ -303,8 +303,11 @@ impl Job {
         let denial =
             exit_code.and_then(|code| Some((code, class.terms.as_ref()?.denial(choice, code)?)));
         if let Some((code, denial)) = denial {
+            let Denial { resource, requeues, .. } = denial;
+            let spent = format!(", and its {} for that are used up", counted(*requeues, "requeue"));
+            let spent = if task.denials < *requeues { "" } else { &spent };
             outcome.message =
-                Some(format!("exited with code {code}: it was denied {}", denial.resource));
+                Some(format!("exited with code {code}: it was denied {resource}{spent}"));
         }
         let denial = denial.map(|(_, denial)| denial).filter(|it| task.denials < it.requeues);
         let retry_at = match denial {

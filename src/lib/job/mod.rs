@@ -11,6 +11,7 @@ mod id;
 mod indexes;
 mod lifecycle;
 mod needs;
+mod rusage;
 mod shape;
 mod task;
 mod text;

@@ -12,7 +12,8 @@ use crate::job::units::show_seconds;
 use crate::job::{Amount, Name, Time};
 
 /// How many jobs of a cluster, or outside users, are named before the rest are left out.
-const NAMED: usize = 3;
+pub(super) const NAMED: usize = 3;
+const ABSENT: &str = ", which does not answer";
 
 fn a_few<T: std::fmt::Display>(names: impl Iterator<Item = T> + Clone) -> String {
     let rest = names.clone().count().saturating_sub(NAMED);
@@ -50,8 +51,13 @@ impl<'a> Explainer<'a> {
                     "{amount} {unit}, but limit {name} allows {cap}; raise it or cancel the job"
                 )
             }
-            Hindrance::Limit { name, unit, cap, booked, .. } => {
-                format!("room under limit {name}: {booked} of {cap} {unit} taken over all clusters")
+            Hindrance::Limit { name, unit, cap, booked, holders: (jobs, more), .. } => {
+                let by = match (jobs.join(", "), more) {
+                    (jobs, _) if jobs.is_empty() => ", and the rest kept for another job".into(),
+                    (jobs, 0) => format!(", by {jobs}"),
+                    (jobs, more) => format!(", by {jobs} and {more} more"),
+                };
+                format!("room under limit {name}: {booked} of {cap} {unit} taken{by}")
             }
             Hindrance::Unknown { name, amount } => {
                 let stock = &self.stocks[name];
@@ -75,7 +81,14 @@ impl<'a> Explainer<'a> {
             Hindrance::BeyondPart { name, amount, part } => {
                 self.shortage(name, *amount, &format!(", but each cluster's even part is {part}"))
             }
-            Hindrance::Unattainable { name, amount } => self.shortage(name, *amount, ""),
+            Hindrance::Unattainable { name, amount } => {
+                let is_too_much = self.stocks[name].total.is_some_and(|total| *amount > total);
+                self.shortage(
+                    name,
+                    *amount,
+                    if is_too_much { ", which is too few in all" } else { "" },
+                )
+            }
         }
     }
 
@@ -84,7 +97,8 @@ impl<'a> Explainer<'a> {
         let (free, total) = (stock.available(), stock.total.unwrap_or_default());
         let holders = self.holders(name, stock).join(", ");
         let held = if holders.is_empty() { holders } else { format!("; held by {holders}") };
-        format!("{amount} {name}: {free} of {total} free{remark}{held}")
+        let remedy = if held.contains(ABSENT) { "; see `gres release --help`" } else { "" };
+        format!("{amount} {name}: {free} of {total} free{remark}{held}{remedy}")
     }
 
     fn holders(&self, name: &Name, stock: &Stock) -> Vec<String> {
@@ -103,7 +117,7 @@ impl<'a> Explainer<'a> {
         let mut holders =
             Vec::from_iter(clusters.into_iter().map(|((cluster, is_absent), jobs)| {
                 let amount: Amount = jobs.iter().map(|(_, charge)| *charge).sum();
-                let absent = if is_absent { ", which does not answer" } else { "" };
+                let absent = if is_absent { ABSENT } else { "" };
                 let noun = if jobs.len() == 1 { "job" } else { "jobs" };
                 format!(
                     "{cluster}{absent} ({amount}: {noun} {})",

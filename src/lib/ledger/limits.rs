@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::member::Booking;
+use super::member::{Booking, Member};
 use super::{Ask, State};
 use crate::config::{Consumers, Limit};
-use crate::job::{Amount, Name, Need};
+use crate::job::{Amount, Name, Need, Time};
 
 /// One cap of one limit, for one user, project or queue where each has its own.
 type Bucket<'a> = (usize, &'a str, [&'a str; 3]);
@@ -73,21 +73,40 @@ pub(super) fn refusal<'a>(
     Some(format!("needs {amount} {unit}, but limit {} allows {cap}", limit.name))
 }
 
+#[derive(Default)]
+struct Used<'a> {
+    booked: Amount,
+    /// Of that, by suspended jobs and absent members, so that it may never come free.
+    stuck: Amount,
+    /// For waiting jobs.
+    set_aside: Amount,
+    holders: Vec<(&'a Member, &'a Booking)>,
+}
+
 pub(super) struct Usage<'a> {
     state: &'a State,
     limits: Vec<&'a Limit>,
-    /// What is booked, and what is set aside for waiting jobs besides.
-    used: HashMap<Bucket<'a>, (Amount, Amount)>,
+    used: HashMap<Bucket<'a>, Used<'a>>,
 }
 
 impl<'a> Usage<'a> {
-    pub fn of(state: &'a State) -> Usage<'a> {
+    pub fn of(state: &'a State, now: Time) -> Usage<'a> {
         let mut usage = Usage { state, limits: state.limits().collect(), used: HashMap::new() };
-        let members = state.members.values().filter(|_| !usage.limits.is_empty());
-        for booking in Vec::from_iter(members.flat_map(|member| &member.bookings)) {
-            let held = booking.needs().iter().map(|need| (&need.name, usage.held(booking, need)));
-            for draw in draws(&usage.limits, &booking.ask, &Vec::from_iter(held), false) {
-                usage.used.entry(draw.bucket).or_default().0 += draw.amount;
+        if usage.limits.is_empty() {
+            return usage;
+        }
+        for member in state.members.values() {
+            for booking in &member.bookings {
+                let held =
+                    booking.needs().iter().map(|need| (&need.name, usage.held(booking, need)));
+                for draw in draws(&usage.limits, &booking.ask, &Vec::from_iter(held), false) {
+                    let used = usage.used.entry(draw.bucket).or_default();
+                    used.booked += draw.amount;
+                    if booking.suspended || member.is_absent(now) {
+                        used.stuck += draw.amount;
+                    }
+                    used.holders.push((member, booking));
+                }
             }
         }
         usage
@@ -112,16 +131,32 @@ impl<'a> Usage<'a> {
         draws(&self.limits, ask, &Vec::from_iter(amounts), booking.is_some())
     }
 
+    fn amount(&self, draw: &Draw<'a>, part: impl Fn(&Used) -> Amount) -> Amount {
+        self.used.get(&draw.bucket).map_or(Amount::ZERO, part)
+    }
+
     pub fn booked(&self, draw: &Draw<'a>) -> Amount {
-        self.used.get(&draw.bucket).map_or(Amount::ZERO, |used| used.0)
+        self.amount(draw, |used| used.booked)
+    }
+
+    pub fn holders(&self, draw: &Draw<'a>) -> &[(&'a Member, &'a Booking)] {
+        self.used.get(&draw.bucket).map_or(&[], |used| &used.holders)
     }
 
     pub fn allows(&self, draw: &Draw<'a>) -> bool {
-        let (booked, set_aside) = self.used.get(&draw.bucket).copied().unwrap_or_default();
-        booked + set_aside + draw.amount <= draw.cap
+        self.amount(draw, |used| used.booked + used.set_aside) + draw.amount <= draw.cap
+    }
+
+    pub fn has_any_room(&self, draw: &Draw<'a>) -> bool {
+        self.amount(draw, |used| used.booked + used.set_aside) < draw.cap
+    }
+
+    /// Whether waiting for running jobs to end would do.
+    pub fn is_attainable(&self, draw: &Draw<'a>) -> bool {
+        self.amount(draw, |used| used.stuck) + draw.amount <= draw.cap
     }
 
     pub fn set_aside(&mut self, draw: &Draw<'a>) {
-        self.used.entry(draw.bucket).or_default().1 += draw.amount;
+        self.used.entry(draw.bucket).or_default().set_aside += draw.amount;
     }
 }

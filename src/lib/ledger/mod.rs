@@ -14,6 +14,7 @@ mod news;
 mod report;
 mod resource;
 mod shares;
+mod statement;
 mod stock;
 
 use std::collections::BTreeMap;
@@ -23,17 +24,17 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-pub use member::{
-    Ask, Claim, Grant, Hold, Identity, Phase, Process, Role, Size, Statement, Ticket, Want,
-};
 pub use news::{Checkout, Feature, News};
 pub use report::{ClusterRow, JobRow, ResourceRow};
 pub use resource::{Declaration, Origin};
+pub use statement::{
+    Ask, Claim, Grant, Hold, Identity, Phase, Process, Role, Size, Statement, Ticket, Want,
+};
 
-use crate::config::{self, Limit};
+use crate::config::{self, Limit, Reports};
 use crate::job::{Amount, Name, Time, check_resource_name, suggestion};
 use member::Member;
-use resource::{Resource, SourceState};
+use resource::{Resource, SourceState, Value};
 use shares::Leads;
 
 /// The project of a job that names none.
@@ -216,6 +217,15 @@ impl Ledger {
     pub fn fixed_capacity(&self, name: &str) -> Option<Amount> {
         let resource = self.state.resources.get(name)?;
         Some(resource.fixed_total()? - resource.settings.headroom.unwrap_or_default())
+    }
+
+    /// What the number of a resource's script stands for, once it has reported.
+    pub fn meaning(&self, name: &str) -> Option<Reports> {
+        let resource = self.state.resources.get(name).filter(|resource| resource.is_fed())?;
+        match resource.reading.as_ref()?.value {
+            Value::Script { reports, .. } => Some(resource.settings.reports.unwrap_or(reports)),
+            Value::Server { .. } => None,
+        }
     }
 
     /// Whether a resource's capacity comes from a script or a server.

@@ -70,7 +70,7 @@ impl State {
     /// Each party that has waiting jobs, with its weight and whether one of them could start.
     fn contenders(&self, now: Time) -> BTreeMap<Party<'_>, (f64, bool)> {
         let mut contenders = BTreeMap::new();
-        let (stocks, usage) = (self.stocks(now), Usage::of(self));
+        let (stocks, usage) = (self.stocks(now), Usage::of(self, now));
         for member in self.members.values().filter(|member| !member.is_absent(now)) {
             for waiter in &member.waiters {
                 for choice in waiter.ask.needs.choices() {

@@ -78,16 +78,33 @@ impl<'a> Stock<'a> {
     pub fn doubt(&self, name: &str, state: &State, now: Time) -> Option<String> {
         let resource = self.resource;
         let failing = || {
-            let mut faults =
-                state.sources.iter().filter_map(|(source, it)| Some((source, it.fault.as_ref()?)));
             let kind = resource.settings.source();
-            let is_like = |source: &str| match kind {
-                Source::Elim => !source.contains(' '),
+            let pinned = resource.settings.script.as_ref().and_then(|path| path.file_name());
+            let could_feed = |source: &str| match (kind, pinned, &resource.settings.server) {
+                (Source::Elim, Some(pinned), _) => pinned == source,
+                (Source::Elim, None, _) => !source.contains(' '),
+                (_, _, Some(server)) => source == format!("{kind} {server}"),
                 _ => source.starts_with(&format!("{kind} ")),
             };
-            faults
-                .find(|(source, _)| is_like(source))
-                .map(|(source, why)| format!("{source}: {why}"))
+            let faults =
+                state.sources.iter().filter_map(|(source, it)| Some((source, it.fault.as_ref()?)));
+            let faults = Vec::from_iter(faults.filter(|(source, _)| could_feed(source)));
+            // A script that has never reported is known to be a resource's only by its name.
+            let namesake =
+                faults.iter().find(|(source, _)| source.split(['.', ' ']).any(|it| it == name));
+            Some(match (namesake, &faults[..]) {
+                (_, []) => return None,
+                (Some((source, why)), _) => format!("{source}: {why}"),
+                (_, [(source, why)]) if kind != Source::Elim || pinned.is_some() => {
+                    format!("{source}: {why}")
+                }
+                (_, [(source, why)]) => {
+                    format!("no source has reported it, and {source} fails: {why}")
+                }
+                (_, all) => {
+                    format!("no source has reported it, and {} fail; see `gres check`", all.len())
+                }
+            })
         };
         Some(match &resource.reading {
             _ if self.is_known => return None,
@@ -113,7 +130,9 @@ impl Booking {
         if !resource.is_fed() {
             return held;
         }
-        let passed = |seconds: u64| now.since(self.since).as_secs_f64() / seconds as f64;
+        let granted =
+            self.resumed.filter(|_| resource.settings.is_released()).unwrap_or(self.since);
+        let passed = |seconds: u64| now.since(granted).as_secs_f64() / seconds as f64;
         let due = match need.duration_s.map(passed) {
             Some(1.0..) => Amount::ZERO,
             Some(part) if need.decay => held.scaled(1.0 - part),

@@ -9,7 +9,7 @@ use super::engine::{Engine, Order};
 use super::launch::Launcher;
 use super::link::Link;
 use super::local::{Contact, LocalWorker};
-use crate::config::Config;
+use crate::config::{Config, Limit};
 use crate::control::{ALL_JOBS, Control, JOBS_PER_GROUP, Journal, Position, Switches, View};
 use crate::job::{Cause, Event, Job, Outcome};
 use crate::pool::Update;
@@ -34,6 +34,8 @@ pub struct Core {
     pub links: Vec<Link>,
     local: LocalWorker,
     pub switches: Switches,
+    /// As the control directory has them.
+    job_limits: Vec<Limit>,
     disk_full: bool,
     /// For the next turn: a departed worker's results, and starts that failed here.
     spool: Option<Spool>,
@@ -64,6 +66,8 @@ impl Core {
         scheduler.add_node(node);
         let mut engine = Engine::new(scheduler);
         engine.account.hosts.insert(LOCAL, hosts);
+        let job_limits = control.job_limits()?;
+        engine.account.job_limits.clone_from(&job_limits);
         let position = view.position();
         view.for_each(false, |job| engine.admit(job))?;
         Ok(Core {
@@ -75,6 +79,7 @@ impl Core {
             links: vec![Link::default()],
             local: LocalWorker::new(control, config.node.cgroup.clone()),
             switches: control.switches()?,
+            job_limits,
             disk_full: false,
             spool: None,
             unlaunched: Vec::new(),
@@ -150,6 +155,12 @@ impl Core {
         *position = locked.head();
         drop(locked);
         self.act();
+        if self.engine.account.job_limits != self.job_limits {
+            self.job_limits.clone_from(&self.engine.account.job_limits);
+            if let Err(error) = self.control.note_job_limits(&self.job_limits) {
+                log::warn!("{error:#}");
+            }
+        }
         if log::log_enabled!(log::Level::Debug) {
             changes.iter().for_each(|change| log::debug!("{}", serde_json::json!(change)));
         }

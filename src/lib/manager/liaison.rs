@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::sys::eventfd::EventFd;
 
 use super::engine::Engine;
+use crate::job::counted;
 use crate::ledger::{Identity, Role, Statement};
 use crate::pool::{Agent, Attention, Membership, Update};
 
@@ -29,6 +30,20 @@ impl Liaison {
         Attention::Steward { feeds: self.membership.is_private() }
     }
 
+    /// Refuses to leave a shared pool with bookings that nobody would then free.
+    pub fn check_move(&self, next: &Membership, engine: Option<&Engine>) -> Result<()> {
+        let holds = engine.map_or(0, |engine| engine.account.holds.len());
+        ensure!(
+            holds == 0
+                || self.membership.is_private()
+                || next.directory == self.membership.directory,
+            "pool cannot change while {} booked in {}; `gridmill pause`, and reload once they have ended",
+            counted(holds, "job") + if holds == 1 { " is" } else { " are" },
+            self.membership.directory.display()
+        );
+        Ok(())
+    }
+
     /// For an engine that has just been loaded.
     pub fn begin(&mut self, membership: Membership, engine: &mut Engine) -> Result<()> {
         self.membership = membership;
@@ -44,7 +59,7 @@ impl Liaison {
                 Some(Agent::start(membership.clone(), self.attention(), self.waker.clone())?);
         }
         let own = [std::process::id().cast_signed()];
-        self.who = Some(membership.identity(membership.site(), Role::Manager, &own));
+        self.who = Some(membership.identity(membership.member(), Role::Manager, &own));
         engine.account.who.clone_from(&self.who);
         Ok(())
     }

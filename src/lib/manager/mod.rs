@@ -168,7 +168,12 @@ impl Manager {
     }
 
     fn reload(&mut self) -> Result<()> {
-        let (config, notice) = survey(&self.control).inspect_err(|error| {
+        let surveyed = survey(&self.control).and_then(|(config, notice)| {
+            let next = Membership::of(self.control.pool_home(config.clone()));
+            self.liaison.check_move(&next, self.core.as_ref().ok().map(|core| &core.engine))?;
+            Ok((config, notice))
+        });
+        let (config, notice) = surveyed.inspect_err(|error| {
             log::error!("keeping the old configuration: {error:#}");
         })?;
         self.log.set_level(config.log_level);

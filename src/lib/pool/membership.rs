@@ -22,7 +22,8 @@ const FOREIGN: &str = "foreign";
 /// What a pool needs to know of a control directory.
 #[derive(Clone, PartialEq)]
 pub struct Home {
-    pub site: String,
+    /// Its id in the pool; empty until the directory is made.
+    pub member: String,
     pub config: Config,
     /// Relative paths in it start from its directory.
     pub config_path: PathBuf,
@@ -56,7 +57,7 @@ impl Membership {
         let shared = home.config.pool.as_ref().map(|path| home.resolve(path));
         // Sites on one host must not pass for one cluster.
         let unnamed = || match shared {
-            Some(_) => format!("{}-{:.4}", host::name(), home.site),
+            Some(_) => format!("{}-{:.4}", host::name(), home.member),
             None => host::name(),
         };
         Membership {
@@ -90,13 +91,14 @@ impl Membership {
     }
 
     pub fn open(&self) -> Box<dyn Pool> {
-        let shared = self.home.as_ref().filter(|home| !self.is_private() && !home.site.is_empty());
+        let shared =
+            self.home.as_ref().filter(|home| !self.is_private() && !home.member.is_empty());
         Box::new(Directory::new(&self.directory, shared.map(|home| home.witness.clone())))
     }
 
     /// The id under which the cluster's manager is a member.
-    pub fn site(&self) -> &str {
-        self.home.as_ref().map_or("", |home| &home.site)
+    pub fn member(&self) -> &str {
+        self.home.as_ref().map_or("", |home| &home.member)
     }
 
     /// A member that lives while one of these processes does.
@@ -122,7 +124,12 @@ impl Membership {
         );
         if let Some(home) = &self.home {
             let own = |kind, path: &Path, overrides| {
-                origin(format!("{}/{kind}", home.site), path, Some(self.cluster.clone()), overrides)
+                origin(
+                    format!("{}/{kind}", home.member),
+                    path,
+                    Some(self.cluster.clone()),
+                    overrides,
+                )
             };
             let path = home.config.policy_file.as_ref().map(|path| home.resolve(path));
             let policies =
@@ -133,6 +140,24 @@ impl Membership {
             declared.add(own("config", &home.config_path, true), Ok(stanzas));
         }
         declared
+    }
+
+    /// The resources whose sources only another cluster's file names, each with what to do.
+    pub fn unserved(&self, ledger: &Ledger) -> Vec<(Name, String)> {
+        let own = self.sources(ledger).own;
+        let others =
+            ledger.all_settings().filter(|(name, _)| ledger.is_fed(name) && !own.contains(*name));
+        let others = others.filter_map(|(name, _)| {
+            let (origin, _) =
+                ledger.provenance(name).0.iter().rfind(|(_, it)| it.names_a_source())?;
+            let (cluster, directory) =
+                (origin.cluster.as_ref()?, files::parent(origin.file.as_ref()).display());
+            let advice = format!(
+                "its source is named by {cluster}, so it needs `gres serve --dir {directory}` there"
+            );
+            Some((name.clone(), advice))
+        });
+        others.collect()
     }
 
     /// Only this cluster's own files can name a program to run, never the ledger.
@@ -148,8 +173,7 @@ impl Membership {
             sources.directory =
                 home.config.elim_dir.as_ref().map_or(sources.directory, |it| home.resolve(it));
             for (name, stanza) in &home.config.resource {
-                let runs =
-                    stanza.script.is_some() || stanza.server.is_some() || stanza.command.is_some();
+                let runs = stanza.names_a_source();
                 if let Some(settings) =
                     resources.get_mut(name).filter(|it| runs && it.source() == stanza.source())
                 {

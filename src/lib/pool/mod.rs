@@ -28,6 +28,7 @@ pub struct Answer {
 /// All that a member needs of a pool, wherever it is. A scheduling cycle takes one call.
 pub trait Pool: Send {
     /// Applies an operation as one durable step. After an error it may have been applied or not.
+    /// A look may be answered from a copy, and gives the same `Arc` until the ledger changes.
     fn call(&mut self, operation: &Operation) -> Result<Answer>;
 
     /// Rings the bell when the ledger changes, and says how often to look nonetheless.

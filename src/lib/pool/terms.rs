@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
+use crate::config::Reports;
 use crate::job::{Need, Needs, Terms};
 use crate::ledger::{Ask, Ledger};
 
@@ -26,10 +27,28 @@ pub fn settle(
     if let Some(why) = ledger.refusal(&Ask { needs: needs.clone(), ..ask }) {
         bail!("the job can never run: it {why}");
     }
-    for Need { name, .. } in needs.all().filter(|need| need.duration_s.is_some()) {
-        let warning =
-            format!("{name} has a fixed capacity, so it is held to the end whatever the duration");
-        if ledger.fixed_capacity(name).is_some() && !warnings.contains(&warning) {
+    let totals = ledger.resource_rows(crate::sys::now());
+    for Need { name, amount, duration_s, .. } in needs.all() {
+        let total = totals.iter().find(|row| row.name == *name).and_then(|row| row.total);
+        let warning = match (ledger.meaning(name), duration_s) {
+            (_, Some(_)) if !ledger.is_fed(name) => {
+                format!(
+                    "{name} has a fixed capacity, so it is held to the end whatever the duration"
+                )
+            }
+            (Some(Reports::Total), Some(_)) => format!(
+                "the script of {name} reports a total, so after the duration its units are granted again"
+            ),
+            (meaning, _) => {
+                match total.filter(|it| amount > it && meaning != Some(Reports::Free)) {
+                    Some(total) if ledger.is_fed(name) => {
+                        format!("{name} has only {total} in all just now")
+                    }
+                    _ => continue,
+                }
+            }
+        };
+        if !warnings.contains(&warning) {
             warnings.push(warning);
         }
     }

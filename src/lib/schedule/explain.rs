@@ -74,6 +74,7 @@ pub struct Situation {
     pub queues: BTreeMap<String, QueueLoad>,
     /// The pool's limits on all jobs, which decide what a job asks of it.
     pub job_limits: Vec<Limit>,
+    /// In the order of what they ask, and of whom they resume.
     pub shared: Vec<SharedWait>,
 }
 
@@ -86,6 +87,13 @@ pub struct SharedWait {
 }
 
 impl Situation {
+    /// Why the pool withholds what a waiting job asks for, or what a suspended one needs again.
+    pub fn shared_wait(&self, class: &Class, resumes: Option<JobId>) -> Option<&str> {
+        let ask = Ask::of(class, &self.job_limits)?;
+        let place = self.shared.binary_search_by(|it| (&it.ask, it.resumes).cmp(&(&ask, resumes)));
+        Some(&self.shared[place.ok()?].reason)
+    }
+
     /// Why a job of this class waits when nothing of its own holds it back.
     pub fn explain(&self, class: &Class) -> String {
         let (name, shape) = (&class.queue, &class.shape);
@@ -108,10 +116,8 @@ impl Situation {
         if let Some(limit) = queue.max_running.filter(|limit| queue.running >= *limit) {
             return format!("queue {name} is at its limit of {}", counted(limit, "running job"));
         }
-        if let Some(ask) = Ask::of(class, &self.job_limits)
-            && let Some(wait) = self.shared.iter().find(|it| it.resumes.is_none() && it.ask == ask)
-        {
-            return wait.reason.clone();
+        if let Some(reason) = self.shared_wait(class, None) {
+            return reason.into();
         }
         let usable = large_enough().filter(|node| node.drained.is_none() && node.worker.is_some());
         let node = &first.spec.name;

@@ -59,6 +59,10 @@ pub fn start_time(pid: i32) -> Option<u64> {
     Process::read(pid).map(|process| process.started)
 }
 
+pub fn is_stopped(pid: i32) -> bool {
+    Process::read(pid).is_some_and(|process| process.stopped)
+}
+
 /// False when in doubt, as for another user's process that `/proc` hides.
 pub fn has_ended(pid: i32, started: u64) -> bool {
     match start_time(pid) {

@@ -23,9 +23,21 @@ pub fn set(
     console: &mut Console,
 ) -> Result<()> {
     let was_fed = session.ledger.settings(name).is_ok() && session.ledger.is_fed(name);
+    let before = session.ledger.resource_rows(sys::now());
     session.call(&Operation::Set { name: name.into(), total })?;
     let rows = session.ledger.resource_rows(sys::now());
-    let Some(row) = rows.iter().find(|row| &*row.name == name) else { return Ok(()) };
+    let old = before.iter().find(|row| &*row.name == name);
+    if let Some(twin) =
+        before.iter().find(|row| old.is_none() && row.name.eq_ignore_ascii_case(name))
+    {
+        console.say(format_args!("warning: {name} is a new resource beside {}", twin.name));
+    }
+    let Some(row) = rows.iter().find(|row| &*row.name == name) else {
+        if old.is_some_and(|row| row.waiting_jobs > 0 || !row.reserved.is_zero()) {
+            console.say(format_args!("warning: jobs that hold {name} go on, and those that ask for it wait until it is back"));
+        }
+        return Ok(());
+    };
     if was_fed {
         console.say(format_args!("{name} now ignores its source, until `gres unset {name}`"));
     }
@@ -92,7 +104,11 @@ fn release_one(
     let living = roll.iter().filter(|(_, is_alive)| *is_alive != Some(false));
     let living =
         living.min_by_key(|(who, _)| who.role != Role::Manager).map(|(who, _)| (*who).clone());
-    let forget = forget && living.as_ref().is_none_or(|who| who.role != Role::Manager);
+    let is_managed = living.as_ref().is_some_and(|who| who.role == Role::Manager);
+    ensure!(
+        !(forget && is_managed),
+        "the manager of {cluster} answers, and would declare it all again; stop it first"
+    );
     let operation = Operation::Release { cluster: cluster.clone(), job: job.clone(), forget };
     let released = session.call(&operation)?.released;
     match (living, job) {

@@ -1,5 +1,6 @@
 //! `gres check`: what the files say, laid over the pool without changing it.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::Result;
@@ -9,18 +10,27 @@ use serde_json::json;
 use super::Whereabouts;
 use crate::cli::output::Console;
 use crate::cli::table::Table;
-use crate::config::{Period, Resource, Source};
+use crate::config::{Period, Policy, Resource, Source};
 use crate::control::Control;
-use crate::job::printable;
-use crate::ledger::{Ledger, Operation, Origin};
+use crate::job::{printable, suggestion};
+use crate::ledger::{Ledger, Operation, Origin, Role};
 use crate::pool::Membership;
+use crate::site::presence;
 
 pub fn run(whereabouts: &Whereabouts, as_json: bool, console: &mut Console) -> Result<()> {
     let membership = match whereabouts.named_pool() {
         Some(directory) => Membership::foreign(&directory, false)?,
         None => {
             let control = Control::open(&whereabouts.place.path()?)?;
-            Membership::of(control.pool_home(control.parse_config(&control.config_text()?)?))
+            let text = control.config_text()?;
+            if presence::is_running(&control)
+                && control.notice().is_some_and(|it| it.config != text)
+            {
+                console.say(
+                    "warning: gridmill.toml has changed; this is what `gridmill reload` would give",
+                );
+            }
+            Membership::of(control.pool_home(control.parse_config(&text)?))
         }
     };
     let declared = membership.declared();
@@ -96,6 +106,7 @@ fn in_force(ledger: &Ledger, name: &str, settings: &Resource) -> Resource {
     Resource {
         source: Some(source),
         total: set.or(settings.total),
+        reports: ledger.meaning(name).or(settings.reports),
         interval: period(settings.interval()),
         timeout: period(settings.timeout()),
         headroom: Some(settings.headroom.unwrap_or_default()),
@@ -123,12 +134,18 @@ fn unfed(ledger: &Ledger, membership: &Membership, sources: &[String]) -> Vec<St
     let remedy = match (sources.is_empty(), membership.is_private()) {
         (true, true) => "add a script or a server, or give it source = \"fixed\" and a total",
         (true, false) => "no source is found here; is `gres serve` running where they are?",
-        (false, true) => "the manager runs the sources; `gres` starts it",
+        (false, true) => {
+            "does a source report that name? The manager runs them, and `gres` starts it"
+        }
         (false, false) => "is `gres serve` running, and does a source report that name?",
     };
     let rows = ledger.resource_rows(crate::sys::now()).into_iter();
     let unfed = rows.filter(|row| row.age_s.is_none() && ledger.is_fed(&row.name));
-    unfed.map(|row| format!("{} has had no count yet: {remedy}", row.name)).collect()
+    let elsewhere = BTreeMap::from_iter(membership.unserved(ledger));
+    let remedy = |name| elsewhere.get(&name).map_or(remedy, String::as_str);
+    unfed
+        .map(|row| format!("{} has had no count yet: {}", row.name.clone(), remedy(row.name)))
+        .collect()
 }
 
 /// What is accepted, but may not be what was meant.
@@ -143,14 +160,29 @@ fn doubts(ledger: &Ledger) -> Vec<String> {
                     .push(format!("{first} and {second} disagree about {name}; the second counts"));
             }
         }
-        let shares = settings.shares.iter().flatten().map(|(cluster, _)| cluster);
-        for cluster in ledger
-            .clusters()
-            .filter(|it| settings.shares.is_some() && !shares.clone().any(|known| known == &***it))
+        if settings.policy() != Policy::Fair
+            && (settings.shares.is_some() || settings.project_shares.is_some())
         {
-            doubts
-                .push(format!("cluster {cluster} is not among the shares of {name}, so it has 1"));
+            doubts.push(format!(
+                "the shares of {name} do not count under policy {}",
+                settings.policy()
+            ));
         }
+        let Some(shares) = &settings.shares else { continue };
+        for cluster in ledger.clusters().filter(|cluster| !shares.contains_key(&***cluster)) {
+            let strays = shares.keys().filter(|key| !ledger.clusters().any(|it| **it == ***key));
+            let hint = suggestion(cluster, strays.map(String::as_str))
+                .map(|it| format!("; is {it:?} meant to be it?"));
+            doubts.push(format!(
+                "cluster {cluster} is not among the shares of {name}, so it has 1{}",
+                hint.unwrap_or_default()
+            ));
+        }
+    }
+    let managers = ledger.present().filter(|(who, _)| who.role == Role::Manager);
+    for cluster in managers.map(|(who, _)| &who.cluster).duplicates() {
+        doubts
+            .push(format!("several managers are named {cluster}, and have one share between them"));
     }
     for limit in ledger.limits() {
         let unknown = limit.resources.keys().filter_map(|name| ledger.settings(name).err());

@@ -20,7 +20,7 @@ use crate::ledger::{
 };
 use crate::pool::{Agent, Attention, Membership, Update};
 use crate::sys::wait::{self, Signals};
-use crate::sys::{self, family, host};
+use crate::sys::{self, family, host, tree};
 
 pub const PASSED_ON: [Signal; 6] = [
     Signal::SIGTERM,
@@ -37,6 +37,8 @@ const CANNOT_RUN: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 
 const TICK: Duration = Duration::from_millis(500);
+/// Well within the time that members have for restating their bookings after damage.
+const LOOK_WHILE_RUNNING: Duration = Duration::from_secs(3);
 /// Between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(2);
 /// A shorter wait is not worth a message.
@@ -73,7 +75,8 @@ struct Keeper {
     agent: Agent,
     ledger: Option<Arc<Ledger>>,
     granted: Option<u8>,
-    has_begun: bool,
+    /// The command, for want of a lease. To the pool it is a suspended job.
+    is_stopped: bool,
     is_in_flight: bool,
     /// Why the last statement failed, and when.
     fault: Option<(String, Instant)>,
@@ -95,6 +98,8 @@ pub fn keep(
     let own = [Signal::SIGCHLD, Signal::SIGTTOU, STOP_WAITING];
     let signals = Signals::catch(&Vec::from_iter(PASSED_ON.into_iter().chain(own)))?;
     prctl::set_child_subreaper(true)?;
+    // So that `killall gres` leaves one of the two to clean up.
+    prctl::set_name(c"gm-keeper")?;
     prctl::set_pdeathsig(Signal::SIGCHLD)?;
     let (membership, ..) = whereabouts.find(false)?;
     let waker = wait::waker()?;
@@ -106,7 +111,7 @@ pub fn keep(
         waker,
         ledger: None,
         granted: None,
-        has_begun: false,
+        is_stopped: false,
         is_in_flight: false,
         fault: None,
         last_answer: sys::now(),
@@ -127,14 +132,23 @@ pub fn keep(
 impl Keeper {
     fn statement(&self) -> Statement {
         let ticket = Ticket { job: format!("run-{}", self.orders.caller).into(), attempt: 1 };
-        let (ask, hosts) = (self.orders.ask.clone(), [host::name()].into());
+        let (ask, hosts) = (self.orders.ask.clone(), Arc::from([host::name()]));
         let (mut holds, mut wants) = (Vec::new(), Vec::new());
-        match self.granted {
-            Some(choice) => holds.push(Hold { ticket, ask, choice, hosts, phase: Phase::Running }),
-            None => {
-                let claims = vec![Claim { ticket, hosts }];
-                wants.push(Want { ask, resumes: None, claims, first: None, count: 0, ready: 0 })
-            }
+        if let Some(choice) = self.granted {
+            let phase = if self.is_stopped { Phase::Suspended } else { Phase::Running };
+            holds.push(Hold {
+                ticket: ticket.clone(),
+                ask: ask.clone(),
+                choice,
+                hosts: Arc::clone(&hosts),
+                phase,
+            });
+        }
+        // After Ctrl-Z it must not take what it would not use.
+        if !self.may_run() && !tree::is_stopped(self.orders.caller) {
+            let resumes = self.is_stopped.then(|| ticket.clone());
+            let claims = vec![Claim { ticket, hosts }];
+            wants.push(Want { ask, resumes, claims, first: None, count: 0, ready: 0 });
         }
         Statement { who: self.who.clone(), holds, wants }
     }
@@ -147,10 +161,14 @@ impl Keeper {
     fn lose_trust(&mut self) {
         let Role::Command { lease_s } = self.orders.role else { return };
         let is_overdue = sys::now().since(self.last_answer).as_secs() >= Role::trust_s(lease_s);
-        if let Some(choice) = self.granted.take_if(|_| is_overdue) {
-            let needs = self.orders.ask.needs.only(choice);
-            self.orders.ask = Ask { needs, ..(*self.orders.ask).clone() }.into();
+        if is_overdue && self.may_run() {
+            family::signal_descendants(Signal::SIGSTOP);
+            self.is_stopped = true;
         }
+    }
+
+    fn may_run(&self) -> bool {
+        self.granted.is_some() && !self.is_stopped
     }
 
     fn is_orphaned(&self) -> bool {
@@ -171,6 +189,7 @@ impl Keeper {
                 Update::Answer(Ok((ledger, granted))) => {
                     self.last_answer = self.last_asked;
                     self.granted = self.granted.or(granted.first().map(|grant| grant.choice));
+                    self.is_stopped &= granted.is_empty();
                     (self.ledger, self.fault) = (Some(ledger), None);
                 }
                 Update::Answer(Err(why)) | Update::Fault(why) => {
@@ -182,8 +201,9 @@ impl Keeper {
         let is_due = match (&self.fault, &self.ledger) {
             _ if self.is_in_flight => false,
             (Some((_, since)), _) => since.elapsed() >= TICK,
-            _ if self.granted.is_some() => {
-                sys::now().since(self.last_answer) >= self.renewal() + TICK
+            (None, Some(ledger)) if self.may_run() => {
+                ledger.tickets(&self.who.id).next().is_none()
+                    || sys::now().since(self.last_answer) >= self.renewal() + TICK
             }
             (None, Some(ledger)) => {
                 ledger.apply(&Operation::Sync(self.statement()), sys::now())?.0.is_some()
@@ -219,10 +239,10 @@ impl Keeper {
             let waited = began.elapsed();
             match (self.granted, &self.fault) {
                 _ if self.is_orphaned() => return Ok(Err(1)),
-                (Some(choice), _) => return Ok(Ok(choice)),
+                (Some(choice), _) if self.may_run() => return Ok(Ok(choice)),
                 // One that could never join the line is not waiting for anything.
                 (None, Some((why, _)))
-                    if !self.has_begun
+                    if self.granted.is_none()
                         && self.ledger.as_ref().is_none_or(|it| !it.is_engaged(&self.who.id)) =>
                 {
                     bail!("{why}")
@@ -275,10 +295,10 @@ impl Keeper {
                 });
             }
         };
-        (self.has_begun, self.orders.timeout_s) = (true, None);
+        self.orders.timeout_s = None;
         loop {
             self.tick = TICK;
-            self.agent.attend(Attention::Every(self.renewal()));
+            self.agent.attend(Attention::Every(LOOK_WHILE_RUNNING));
             for signal in self.step()?.into_iter().filter(|signal| PASSED_ON.contains(signal)) {
                 // It has not been collected yet, so the id is still its own.
                 let _ = kill(pid, signal);
@@ -289,8 +309,7 @@ impl Keeper {
             if self.is_orphaned() {
                 return Ok(1);
             }
-            if self.granted.is_none() {
-                family::signal_descendants(Signal::SIGSTOP);
+            if self.is_stopped {
                 console.say("its lease could not be renewed; the command is stopped until it is granted again");
                 if let Err(status) = self.wait_for_grant(console)? {
                     return Ok(status);

@@ -68,7 +68,7 @@ enum Verb {
         name: String,
     },
     /// Wait for resources in the same line as jobs, run a command, and free them however it ends;
-    /// exits with the command's status (128 + signal)
+    /// exits with the command's status (128 + signal), and never runs it again
     Run(run::Arguments),
     /// Run the pool's scripts and ask its licence servers, in the foreground, until TERM; a shared
     /// pool needs one of these, while a private pool's manager does it itself

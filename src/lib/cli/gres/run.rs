@@ -13,7 +13,7 @@ use std::process::Command;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueHint};
 use nix::sys::prctl;
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigSet, Signal, kill, raise};
 use nix::unistd::Pid;
 
 use super::keeper::{self, Orders};
@@ -44,7 +44,7 @@ pub struct Arguments {
     /// The cores that it uses, for amounts per core and limits on slots
     #[arg(short, long, value_name = "N", default_value = "1")]
     cores: NonZeroU32,
-    /// Count it towards this cluster's share [default: this cluster; with --pool, "foreign"]
+    /// Count it towards this cluster's share [default: $GRIDMILL_CLUSTER, or this cluster, or with --pool "foreign"]
     #[arg(long, value_name = "NAME", env = "GRIDMILL_CLUSTER", hide_env_values = true)]
     cluster: Option<String>,
     /// Give up waiting after this long, and exit with 124: minutes, or 30s
@@ -156,8 +156,10 @@ pub fn run(
     let keeper = command.process_group(0).spawn().context("cannot start its keeper")?;
     let keeper = Pid::from_raw(keeper.id().cast_signed());
     let who = orders.identity(&session.membership, keeper.as_raw());
+    let mut was_interrupted = false;
     let status = loop {
         for (signal, is_from_terminal) in signals.received_with_origin() {
+            was_interrupted |= signal == Signal::SIGINT;
             // It may have ended already.
             let _ = match signal {
                 Signal::SIGCHLD => Ok(()),
@@ -177,5 +179,10 @@ pub fn run(
         session.call(&Operation::Depart(vec![who]))?;
     }
     console.status = family::shell_status(status);
+    // A shell gives up its script only if what it waited for died of the signal.
+    if was_interrupted && console.status == 128 | Signal::SIGINT as u8 {
+        SigSet::from(Signal::SIGINT).thread_unblock()?;
+        raise(Signal::SIGINT)?;
+    }
     Ok(())
 }

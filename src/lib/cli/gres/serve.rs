@@ -34,6 +34,10 @@ pub fn run(whereabouts: &Whereabouts, verbose: bool, console: &mut Console) -> R
         sources.directory.display()
     );
 
+    for (name, advice) in membership.unserved(&ledger) {
+        log::warn!("not serving {name}: {advice}");
+    }
+
     let waker = wait::waker()?;
     let mut agent = Agent::start(membership.clone(), ATTENTION, waker.clone())?;
     let (mut next_reading, mut skipped) = (Instant::now() + REREAD, Vec::new());

@@ -14,9 +14,9 @@ use crate::site::{self, Direct};
 
 #[derive(Args)]
 pub struct Whereabouts {
-    /// Use the pool in this directory, with no control directory and no gridmill.toml
-    #[arg(long, env = "GRIDMILL_POOL", hide_env_values = true, global = true, value_name = "DIR")]
-    #[arg(value_hint = ValueHint::DirPath, display_order = 901)]
+    /// Use the pool in this directory, with no control directory and no gridmill.toml [default:
+    /// $GRIDMILL_POOL, unless --dir is given]
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath, display_order = 901)]
     pool: Option<std::ffi::OsString>,
     #[command(flatten)]
     pub place: Place,
@@ -24,7 +24,8 @@ pub struct Whereabouts {
 
 impl Whereabouts {
     pub fn named_pool(&self) -> Option<PathBuf> {
-        self.pool.clone().filter(|path| !path.is_empty()).map(PathBuf::from)
+        let usual = || std::env::var_os("GRIDMILL_POOL").filter(|_| !self.place.is_named_by_flag());
+        self.pool.clone().or_else(usual).filter(|path| !path.is_empty()).map(PathBuf::from)
     }
 
     /// With the site, if there is one, and how its configuration differs from what is in force.

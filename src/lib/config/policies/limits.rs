@@ -97,10 +97,11 @@ fn names(text: &str) -> Result<Consumers> {
     for word in words(text) {
         let excluded = word.strip_prefix('~');
         let name = excluded.unwrap_or(word);
-        let plain = !name.is_empty() && !name.contains(['(', ')', '[', ']', '#', '=', '~']);
+        let plain =
+            !name.is_empty() && !name.contains(['(', ')', '[', ']', '#', '=', '~', '"', '\'']);
         ensure!(
             plain && !excluded.is_some_and(is_all),
-            "{} is not a name; write names, all or ~NAME, with blanks between them",
+            "{} is not a name; write names, all or ~NAME, with blanks between them and no quotes",
             quoted(word)
         );
         if excluded.is_some() { except.push(name.to_owned()) } else { only.push(name.to_owned()) }

@@ -5,14 +5,15 @@
 //! offers go, and the rest is worked out again the next time.
 
 mod line;
+mod order;
 mod supply;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Ledger;
+use super::Role;
 use super::limits::{Draw, Usage};
-use super::member::Role;
-use super::shares::{Party, parties, siblings};
+use super::shares::{Party, parties};
 use crate::job::{Amount, Name, Need, Time};
 use line::{Entry, Line};
 use supply::Supply;
@@ -22,6 +23,8 @@ use supply::Supply;
 const SILENT_WAITER_S: u64 = 2;
 const SILENT_IDLER_S: u64 = 10;
 const SILENT_HOLDER_S: u64 = 60;
+/// Among what is kept for a waiter, the room under its limits. No resource can have this name.
+const UNDER_LIMITS: &str = "(limits)";
 
 #[derive(Clone, Debug)]
 pub(super) enum Hindrance {
@@ -53,6 +56,8 @@ pub(super) enum Hindrance {
         amount: Amount,
         cap: Amount,
         booked: Amount,
+        /// The first few jobs that count towards it, and how many more there are.
+        holders: (Vec<String>, usize),
     },
 }
 
@@ -84,9 +89,6 @@ enum Prospect<'a> {
     BeyondPart(&'a Need, Amount),
     Hopeless(&'a Need),
 }
-
-/// Lower goes first: whether it is beyond its share and its lead, at each of the two levels.
-type Standing = [(bool, f64); 2];
 
 struct Arbiter<'a> {
     ledger: &'a Ledger,
@@ -121,15 +123,15 @@ pub(super) fn rule(ledger: &Ledger, asker: Option<&Name>, now: Time) -> Ruling {
         asker,
         now,
         supplies: stocks.map(|(name, it)| (name, Supply::new(name, it, state, now))).collect(),
-        usage: Usage::of(state),
+        usage: Usage::of(state, now),
         holdings: state.holdings(),
         verdicts: verdicts.collect(),
         line,
         limited: Vec::new(),
         ruling: Ruling::default(),
     };
-    while let Some(index) = arbiter.next_to_be_heard() {
-        arbiter.hear(index);
+    while let next @ [_, ..] = &arbiter.next_to_be_heard()[..] {
+        next.iter().for_each(|index| arbiter.hear(*index));
     }
     arbiter.conclude()
 }
@@ -137,11 +139,11 @@ pub(super) fn rule(ledger: &Ledger, asker: Option<&Name>, now: Time) -> Ruling {
 impl<'a> Arbiter<'a> {
     /// What an entry needs beyond what it has.
     fn lacking(&self, entry: &Entry<'a>, need: &Need) -> Amount {
-        let had = entry.booking.zip(self.supplies.get(&need.name));
-        need.amount
-            - had.map_or(Amount::ZERO, |(it, supply)| {
-                it.charge(need, supply.stock.resource, self.now)
-            })
+        let Some((booking, supply)) = entry.booking.zip(self.supplies.get(&need.name)) else {
+            return need.amount;
+        };
+        let resource = supply.stock.resource;
+        need.amount - booking.charge(need, resource, self.now).max(booking.held(need, resource))
     }
 
     fn prospect(&self, entry: &Entry<'a>, choice: &'a [Need]) -> Prospect<'a> {
@@ -184,55 +186,6 @@ impl<'a> Arbiter<'a> {
         let (cluster, ask) = (&entry.member.who.cluster, &*entry.waiter.ask);
         let resource = self.ledger.state.resources.get(&need.name);
         resource.into_iter().flat_map(move |it| parties(&need.name, &it.settings, cluster, ask))
-    }
-
-    fn next_to_be_heard(&self) -> Option<usize> {
-        let (fronts, entries) = (&self.line.fronts, &self.line.entries);
-        let has_turn = |index: &usize| {
-            entries[*index].waiter.turn.is_some() && self.verdicts[*index].offers.is_empty()
-        };
-        if let Some(index) =
-            fronts.iter().copied().find(|index| fronts.len() == 1 || has_turn(index))
-        {
-            return Some(index);
-        }
-        let held = |party| self.holdings.get(&party).map_or(0.0, |amount| amount.units());
-        // For each group of siblings, the least that any would hold for its weight if it were served.
-        let mut least: BTreeMap<_, f64> = BTreeMap::new();
-        let mut choices = Vec::with_capacity(fronts.len());
-        for &index in fronts {
-            let entry = &entries[index];
-            let (_, choice, prospect) = self.best_choice(entry)?;
-            if matches!(prospect, Prospect::Hopeless(_) | Prospect::BeyondPart(..)) {
-                return Some(index);
-            }
-            for need in choice.iter().filter(|_| !matches!(prospect, Prospect::Limited(_))) {
-                for (party, weight) in self.parties(entry, need) {
-                    let served = least.entry(siblings(party)).or_insert(f64::MAX);
-                    *served = served.min((held(party) + need.amount.units()) / weight);
-                }
-            }
-            choices.push((index, choice));
-        }
-        let standing = |(index, choice): (usize, &'a [Need])| {
-            // It stands as it does on the resource where it stands worst.
-            let mut worst = Standing::default();
-            for need in choice {
-                let mut own = Standing::default();
-                for (level, (party, weight)) in
-                    own.iter_mut().zip(self.parties(&entries[index], need))
-                {
-                    let is_beyond =
-                        least.get(&siblings(party)).is_some_and(|it| held(party) / weight >= *it);
-                    *level = (is_beyond, self.ledger.leads.of(party));
-                }
-                worst = if own > worst { own } else { worst };
-            }
-            (worst, index)
-        };
-        let first =
-            choices.into_iter().map(standing).reduce(|best, it| if it < best { it } else { best });
-        first.map(|(_, index)| index)
     }
 
     fn hear(&mut self, index: usize) {
@@ -283,17 +236,29 @@ impl<'a> Arbiter<'a> {
         if self.asker == Some(&entry.member.who.id) {
             self.note_who_is_in_the_way(choice, prospect);
         }
+        let was_limited = self.verdicts[index].keeps.iter().any(|name| &**name == UNDER_LIMITS);
         match prospect {
-            Prospect::Short(_) => return self.keep_for(index, choice),
+            Prospect::Short(_) => {
+                // Or the room under its limits and the units might never be free together.
+                if was_limited {
+                    let entry = &self.line.entries[index];
+                    let draws = self.usage.draws(&entry.waiter.ask, choice, entry.booking);
+                    draws.iter().for_each(|draw| self.usage.set_aside(draw));
+                    self.limited.push(index);
+                }
+                return self.keep_for(index, choice);
+            }
             // So that a user's small jobs do not use the room that a large one waits for.
-            Prospect::Limited(draw) if draw.amount <= draw.cap => {
+            Prospect::Limited(draw) if self.usage.is_attainable(&draw) => {
                 self.usage.set_aside(&draw);
                 self.limited.push(index);
             }
             _ => {}
         }
         if self.verdicts[index].offers.is_empty() {
-            (self.verdicts[index].has_turn, self.verdicts[index].keeps) = (false, Vec::new());
+            let is_limited = matches!(prospect, Prospect::Limited(_)) && !choice.is_empty();
+            let keeps = Vec::from_iter(is_limited.then(|| UNDER_LIMITS.into()));
+            (self.verdicts[index].has_turn, self.verdicts[index].keeps) = (false, keeps);
         }
     }
 
@@ -327,7 +292,7 @@ impl<'a> Arbiter<'a> {
         }
     }
 
-    fn note_who_is_in_the_way(&mut self, choice: &[Need], prospect: Prospect) {
+    fn note_who_is_in_the_way(&mut self, choice: &[Need], prospect: Prospect<'a>) {
         let supplies =
             choice.iter().filter_map(|need| Some((&need.name, self.supplies.get(&need.name)?)));
         let limited = self.limited.iter().filter(|_| matches!(prospect, Prospect::Limited(_)));
@@ -343,6 +308,13 @@ impl<'a> Arbiter<'a> {
             });
             let patience = if is_idling { SILENT_IDLER_S } else { SILENT_HOLDER_S };
             calls.extend(holders.map(|member| (&member.who.id, patience)));
+        }
+        if let Prospect::Limited(draw) = prospect {
+            let is_idling = self.usage.booked(&draw) < draw.cap;
+            let patience = if is_idling { SILENT_IDLER_S } else { SILENT_HOLDER_S };
+            let holders =
+                self.usage.holders(&draw).iter().filter(|(it, _)| it.who.role == Role::Manager);
+            calls.extend(holders.map(|(member, _)| (&member.who.id, patience)));
         }
         let members = &self.ledger.state.members;
         let silent = calls.into_iter().filter(|(id, patience)| {
@@ -371,6 +343,14 @@ impl<'a> Arbiter<'a> {
                     amount: draw.amount,
                     cap: draw.cap,
                     booked: self.usage.booked(&draw),
+                    holders: {
+                        let holders = self.usage.holders(&draw);
+                        let named = holders.iter().take(super::explain::NAMED);
+                        let named = named.map(|(member, it)| {
+                            format!("{}@{}", it.ticket.job, member.who.cluster)
+                        });
+                        (named.collect(), holders.len().saturating_sub(super::explain::NAMED))
+                    },
                 },
                 Prospect::BeyondPart(need, part) => {
                     let (name, amount) = named(need);

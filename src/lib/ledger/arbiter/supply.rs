@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::super::Role;
 use super::super::State;
-use super::super::member::Role;
 use super::super::resource::EVEN_PATIENCE_S;
 use super::super::stock::Stock;
 use crate::config::Policy;

@@ -158,7 +158,7 @@ fn a_limit_counts_over_clusters_holds_up_no_other_user_and_starves_no_large_job(
     assert_eq!((world.running("north"), world.running("south")), (3, 2));
     assert_eq!(
         world.reason("south"),
-        "waits for room under limit few: 3 of 3 x taken over all clusters"
+        "waits for room under limit few: 3 of 3 x taken, by 1@north, 2@north, 3@north"
     );
     world.run(4.0);
     assert!(world.starts.contains(&"south x=3".into()));
@@ -177,4 +177,36 @@ fn a_pool_in_which_nothing_happens_is_written_only_to_find_out_who_has_vanished(
     world.clusters.get_mut("north").unwrap().is_frozen = true;
     world.run(33.0);
     assert!(world.reason("south").contains("held by north, which does not answer"));
+}
+
+fn limit_on(project: &str, x: u64) -> World {
+    let mut world = World::new("");
+    let projects = Consumers { only: Some(vec![project.into()]), ..Consumers::default() };
+    let resources = [("x".into(), Amount::whole(x))].into();
+    let limit = Limit { projects, resources, ..Limit::default() };
+    let stanzas = "[resource.x]\ntotal = 9\n[resource.y]\ntotal = 1";
+    world.apply(&sample::declare("north", stanzas, vec![limit]));
+    world
+}
+
+#[test]
+fn a_job_is_not_starved_by_a_limit_and_a_resource_that_are_never_free_together() {
+    let mut world = limit_on("capped", 1);
+    world.submit("west", 99, "y=1", 1.05);
+    world.submit("north", 1, "x=1,y=1 user capped", 1.0);
+    world.submit("north", 99, "x=1 user capped", 3.0);
+    world.run(10.0);
+    assert!(world.starts.contains(&"north x=1,y=1".into()), "{:?}", world.starts);
+}
+
+#[test]
+fn no_room_under_a_limit_is_kept_in_wait_for_a_vanished_cluster() {
+    let mut world = limit_on("default", 4);
+    world.submit("west", 1, "x=1", 1.0);
+    world.clusters.get_mut("west").unwrap().is_frozen = true;
+    world.submit("north", 1, "x=4", 1.0);
+    world.submit("north", 2, "x=1", 99.0);
+    assert_eq!(world.running("north"), 0);
+    world.run(13.0);
+    assert_eq!(world.running("north"), 2);
 }

@@ -12,6 +12,17 @@ impl World {
         self.settle();
     }
 
+    /// The counts while north's one job is suspended, and how many grants it then gets.
+    fn suspend_and_continue(&mut self) -> (String, usize) {
+        let mut statement = self.statement("north");
+        statement.holds[0].phase = Phase::Suspended;
+        self.apply(&Operation::Sync(statement.clone()));
+        let (counts, Hold { ticket, ask, hosts, .. }) = (self.counts(), statement.holds[0].clone());
+        let (claims, resumes) = (vec![Claim { ticket: ticket.clone(), hosts }], Some(ticket));
+        statement.wants.push(Want { ask, resumes, claims, first: None, count: 0, ready: 0 });
+        (counts, self.apply(&Operation::Sync(statement)).granted.len())
+    }
+
     /// A server with three seats, that was asked so long ago.
     fn answer(&mut self, age_ms: i64, checkouts: &[(u32, &str, &str, u64)]) {
         let checkouts = Vec::from_iter(checkouts.iter().map(|&(id, user, host, units)| Checkout {
@@ -127,21 +138,7 @@ fn a_suspended_job_that_keeps_its_checkout_needs_no_second_seat_to_continue() {
     world.answer(0, &[]);
     world.submit("north", 1, "x=3", 99.0);
     world.answer(0, &[(1, "user", "north", 2)]);
-    let mut statement = world.statement("north");
-    statement.holds[0].phase = Phase::Suspended;
-    world.apply(&Operation::Sync(statement.clone()));
-    assert_eq!(world.counts(), "3 2 0 1");
-    let Hold { ticket, ask, hosts, .. } = statement.holds[0].clone();
-    let claims = vec![Claim { ticket: ticket.clone(), hosts }];
-    statement.wants.push(Want {
-        ask,
-        resumes: Some(ticket),
-        claims,
-        first: None,
-        count: 0,
-        ready: 0,
-    });
-    assert_eq!(world.apply(&Operation::Sync(statement)).granted.len(), 1);
+    assert_eq!(world.suspend_and_continue(), ("3 2 0 1".into(), 1));
     assert_eq!(world.counts(), "3 3 0 0");
 }
 
@@ -161,4 +158,14 @@ fn the_latest_change_counts_and_repeating_an_old_one_changes_nothing() {
         world.apply(&Operation::Release { cluster: cluster.into(), job: None, forget: true });
     }
     assert!(world.ledger.settings("x").is_err());
+}
+
+#[test]
+fn a_job_that_kept_its_units_continues_although_its_booking_has_lapsed() {
+    let mut world = World::new("[resource.x]\nrelease = false");
+    world.report(Reports::Free, 1);
+    world.submit("north", 1, "x=1:duration=2s", 99.0);
+    world.run(3.0);
+    world.report(Reports::Free, 0);
+    assert_eq!((world.suspend_and_continue().1, world.counts().as_str()), (1, "0 0 0 0"));
 }

@@ -1,6 +1,6 @@
 //! The engine's account with the pool: what it holds, claims and wants, and its copy of the ledger.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -11,8 +11,8 @@ use crate::job::{AttemptId, Class, Job, Time};
 use crate::ledger::{Ask, Claim, Hold, Identity, Ledger, Statement, Ticket, Want};
 use crate::schedule::{Lot, NodeIndex, Rank, SharedWait};
 
-/// Lots beyond these wait until those before them have gone.
-const MAX_WANTS: usize = 500;
+/// Bounds the work of a ruling. Each user's requests for each resource take turns to be among them.
+const MAX_WANTS: usize = 200;
 /// How long jobs and their room wait for a pool that says nothing.
 const PATIENCE_S: u64 = 2;
 const SILENT: &str = "the pool does not answer";
@@ -109,10 +109,20 @@ impl Account {
             let first = claims.iter().map(|(_, claim)| claim.rank).chain(demand.first()).min()?;
             Some(((demand.resumes.is_none(), first), *lot, demand, claims))
         });
-        let ranked = ranked.sorted_by_key(|(rank, ..)| *rank).enumerate();
-        let stated =
-            ranked.filter(|(place, (.., claims))| *place < MAX_WANTS || !claims.is_empty());
-        let wants = stated.map(|(_, (_, lot, demand, claims))| {
+        let mut stated = ranked.sorted_by_key(|(rank, ..)| *rank).collect_vec();
+        if stated.len() > MAX_WANTS {
+            let mut seen: HashMap<_, usize> = HashMap::new();
+            let places = stated.iter().enumerate().map(|(place, (_, _, demand, claims))| {
+                let resources = demand.ask.needs.all().map(|need| &need.name).collect_vec();
+                let before = seen.entry((&demand.ask.user, resources)).or_default();
+                *before += 1;
+                (if claims.is_empty() { *before } else { 0 }, place)
+            });
+            let chosen =
+                BTreeSet::from_iter(places.k_smallest(MAX_WANTS.max(claims.len())).map(|it| it.1));
+            stated = chosen.into_iter().map(|place| stated[place]).collect();
+        }
+        let wants = stated.into_iter().map(|(_, lot, demand, claims)| {
             let claims =
                 claims.iter().sorted_by_key(|(_, claim)| claim.rank).map(|(attempt, claim)| {
                     Claim { ticket: ticket(**attempt), hosts: self.hosts(claim.node) }
@@ -173,6 +183,6 @@ impl Account {
                 reason,
             })
         });
-        waits.collect()
+        waits.sorted_by(|a, b| (&a.ask, a.resumes).cmp(&(&b.ask, b.resumes))).collect()
     }
 }

@@ -52,7 +52,16 @@ impl Directory {
             return Ok(());
         };
         let own = [self.pool().as_os_str().as_encoded_bytes(), b"\n"].concat();
-        let has_seen_it = files::read_optional(witness)?.is_some_and(|noted| noted == own);
+        let noted = files::read_optional(witness)?;
+        let has_seen_it = noted.as_ref() == Some(&own);
+        // More likely a slip of the finger than a new pool.
+        if let Some(other) = noted.filter(|_| !has_seen_it && !self.pool().exists()) {
+            bail!(
+                "there is no pool at {}, and this cluster has used {}; make the directory to begin a new one",
+                self.pool().display(),
+                String::from_utf8_lossy(&other).trim_end()
+            );
+        }
         ensure!(
             is_there || !has_seen_it,
             "the ledger of the pool {} has vanished; mount it, or remove {} to begin a new one",
@@ -68,7 +77,10 @@ impl Directory {
 
     fn create(&self) -> Result<()> {
         match fs::create_dir(self.pool()) {
-            Ok(()) => files::sync_directory(files::parent(self.pool()))?,
+            Ok(()) => {
+                log::info!("made the pool {}", self.pool().display());
+                files::sync_directory(files::parent(self.pool()))?
+            }
             Err(_) if self.pool().is_dir() => {}
             Err(error) => return Err(error).cannot("create the pool", self.pool()),
         }

@@ -87,7 +87,8 @@ impl Records {
 
     /// None if there is no directory. Opening it is what makes an NFS client ask the server.
     pub fn list(&self) -> Result<Option<Listing>> {
-        let Some(entries) = files::optional(fs::read_dir(&self.path)).cannot("read", &self.path)?
+        let Some(entries) = files::optional(fs::read_dir(&self.path))
+            .map_err(|error| self.closed("read", error))?
         else {
             return Ok(None);
         };
@@ -146,26 +147,26 @@ impl Records {
         })
     }
 
-    fn closed(&self, error: std::io::Error) -> anyhow::Error {
+    fn closed(&self, action: &str, error: std::io::Error) -> anyhow::Error {
         let (kind, path) = (error.kind(), self.path.display());
         match kind {
             ErrorKind::PermissionDenied => anyhow!(
-                "cannot write in {path}: {kind}; give the pool and all in it to a group of its members, with g+rwX"
+                "cannot {action} {path}: {kind}; give the pool and all in it to a group of its members, with g+rwX"
             ),
-            _ => anyhow!("cannot write in {path}: {kind}"),
+            _ => anyhow!("cannot {action} {path}: {error}"),
         }
     }
 
     fn draft(&self, prefix: &str) -> Result<tempfile::NamedTempFile> {
         let draft = tempfile::Builder::new().prefix(prefix).rand_bytes(12).tempfile_in(&self.path);
-        let draft = draft.map_err(|error| self.closed(error))?;
+        let draft = draft.map_err(|error| self.closed("write in", error))?;
         share_like(&fs::metadata(&self.path).cannot("open", &self.path)?, draft.path(), 0o666)?;
         Ok(draft)
     }
 
     /// Its name sorts after those of the turns that were asked for earlier.
     pub fn ask_for_turn(&self) -> Result<tempfile::NamedTempFile> {
-        self.draft(&format!("{TURN}{}-", crate::sys::now().timestamp().as_millisecond()))
+        self.draft(&format!("{TURN}{}-", jiff::Timestamp::now().as_nanosecond()))
     }
 
     /// None unless the ledger is certainly the record of its number, and durable.

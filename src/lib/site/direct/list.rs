@@ -52,12 +52,17 @@ impl Rows {
         reason.clone()
     }
 
-    /// Why the pool keeps a suspended job from continuing, if it does.
-    fn explain_pause(&mut self, site: &Direct, id: JobId) -> Option<Arc<str>> {
-        let waits = &self.situation.get_or_insert_with(|| site.situation()).as_ref().ok()?.shared;
-        let is_meant = |own: JobId| own.job == id.job && id.task.is_none_or(|_| own == id);
-        let wait = waits.iter().find(|wait| wait.resumes.is_some_and(is_meant))?;
-        Some(format!("to continue, it {}", wait.reason).into())
+    /// What the pool withholds from a task that is to continue, or from the rest of an array.
+    fn explain_pool(&mut self, site: &Direct, job: &Job, index: Option<u32>) -> Option<Arc<str>> {
+        let (id, task) = job.leading_task(index.map(Span::one))?;
+        let has_more = index.is_none() && job.next_attempt().is_some_and(|(_, at)| at <= self.now);
+        let resumes = task.continuing.then_some(id);
+        if resumes.is_none() && !(task.state == State::Running && has_more) {
+            return None;
+        }
+        let situation = self.situation.get_or_insert_with(|| site.situation()).as_ref().ok()?;
+        let whose = if resumes.is_some() { "to continue, it" } else { "the next task" };
+        Some(format!("{whose} {}", situation.shared_wait(&job.class, resumes)?).into())
     }
 
     /// None if the job has no such task.
@@ -84,8 +89,8 @@ impl Rows {
         let eligible = state == State::Queued && reason.is_none();
         let reason =
             if eligible && self.reasons { Some(self.explain(site, class)) } else { reason };
-        let asks = self.reasons && task.continuing && class.terms.is_some();
-        let reason = asks.then(|| self.explain_pause(site, id)).flatten().or(reason);
+        let asks = self.reasons && task.live && class.terms.is_some();
+        let reason = asks.then(|| self.explain_pool(site, job, index)).flatten().or(reason);
         let details = task.details.as_deref().filter(|_| !state.is_waiting());
         let (started, ended) = match array {
             Some(_) => (job.first_started, state.has_ended().then_some(job.changed)),

@@ -93,7 +93,7 @@ impl Direct {
         }
         let mut pool = membership.open();
         let ledger = pool.call(&Operation::Look)?.ledger;
-        let held = ledger.tickets(membership.site());
+        let held = ledger.tickets(membership.member());
         let held = Vec::from_iter(held.filter_map(|it| Some((it.job.parse::<JobId>().ok()?, it))));
         let Some((first, last)) = held.iter().map(|(id, _)| id.job).minmax().into_option() else {
             return Ok(());
@@ -106,7 +106,7 @@ impl Direct {
                 tickets.push(ticket.clone());
             }
         }
-        pool.call(&Operation::Ended { member: membership.site().into(), tickets }).map(drop)
+        pool.call(&Operation::Ended { member: membership.member().into(), tickets }).map(drop)
     }
 
     /// Starts a manager if it has bookings to reconcile or scripts to run, and waits a little for
@@ -120,7 +120,7 @@ impl Direct {
             return Ok(None);
         }
         let mut look = || pool.call(&Operation::Look).map(|answer| answer.ledger);
-        let (ledger, site) = (look()?, membership.site());
+        let (ledger, site) = (look()?, membership.member());
         let feeds =
             membership.is_private() && !membership.sources(&ledger).survey().sources.is_empty();
         let is_present = |ledger: &Ledger| ledger.present().any(|(who, _)| &*who.id == site);
