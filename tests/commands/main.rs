@@ -14,6 +14,7 @@ mod limits;
 mod listing;
 mod manager;
 mod pool_crashes;
+mod pool_mishaps;
 mod pool_policies;
 mod pool_requests;
 mod pool_run;

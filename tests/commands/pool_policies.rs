@@ -20,7 +20,7 @@ fn limited(limit: &[&str]) -> (Pool, [Site; 2]) {
 #[test]
 fn a_limit_per_user_counts_over_all_clusters_and_refuses_what_is_above_it() {
     let (_pool, [north, south]) = limited(&["PER_USER = all", "RESOURCE = [seat,3]"]);
-    south.fails("submit -r seat=4 true", 1, "needs 4 seat, but limit cap allows 3 seat");
+    south.fails("submit -r seat=4 true", 1, "needs 4 seat, but limit cap allows 3");
     north.submit_gated("holder", "-r seat=2");
     north.pid_of("holder");
     south.ok("submit --wait -r seat=1 true; submit -r seat=2 true");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::directory::Directory;
+use super::directory::{Directory, Witness};
 use super::feed::Sources;
 use super::{Answer, Pool};
 use crate::config::{Config, Policies};
@@ -91,9 +91,12 @@ impl Membership {
     }
 
     pub fn open(&self) -> Box<dyn Pool> {
-        let shared =
-            self.home.as_ref().filter(|home| !self.is_private() && !home.member.is_empty());
-        Box::new(Directory::new(&self.directory, shared.map(|home| home.witness.clone())))
+        let witness = match &self.home {
+            _ if self.is_private() => Witness::Needless,
+            Some(home) if !home.member.is_empty() => Witness::File(home.witness.clone()),
+            _ => Witness::Memory,
+        };
+        Box::new(Directory::new(&self.directory, witness))
     }
 
     /// The id under which the cluster's manager is a member.

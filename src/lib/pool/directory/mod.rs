@@ -25,10 +25,19 @@ const SLOW_POLL: Duration = Duration::from_secs(1);
 const LOSSES_BEFORE_TURN: u32 = 2;
 const COMMIT_PATIENCE: Duration = Duration::from_secs(60);
 
+/// How a ledger that has vanished is told from one that has yet to be begun. A second ledger
+/// beneath a missing mount would grant every unit twice.
+pub enum Witness {
+    /// Nobody else uses the pool, so it may be begun again.
+    Needless,
+    /// Only this process knows that it has seen one.
+    Memory,
+    File(PathBuf),
+}
+
 pub struct Directory {
     records: Records,
-    /// A file that notes that this pool has been seen, if others may be using it.
-    witness: Option<PathBuf>,
+    witness: Witness,
     is_witnessed: bool,
     /// The latest that was read, and whether it is a stand-in that has yet to be recorded.
     known: Option<(Stamp, Arc<Ledger>, bool)>,
@@ -36,7 +45,7 @@ pub struct Directory {
 }
 
 impl Directory {
-    pub fn new(path: &Path, witness: Option<PathBuf>) -> Directory {
+    pub fn new(path: &Path, witness: Witness) -> Directory {
         let records = Records { path: path.join("ledger") };
         Directory { records, witness, is_witnessed: false, known: None, watcher: None }
     }
@@ -45,11 +54,13 @@ impl Directory {
         files::parent(&self.records.path)
     }
 
-    /// A second ledger beneath a missing mount would grant every unit twice.
     fn check_witness(&mut self, is_there: bool) -> Result<()> {
-        let Some(witness) = self.witness.as_ref().filter(|_| !(is_there && self.is_witnessed))
-        else {
-            return Ok(());
+        let witness = match &self.witness {
+            Witness::Memory if !is_there && self.known.is_some() => {
+                bail!("the ledger of the pool {} has vanished; mount it", self.pool().display())
+            }
+            Witness::File(path) if !(is_there && self.is_witnessed) => path,
+            _ => return Ok(()),
         };
         let own = [self.pool().as_os_str().as_encoded_bytes(), b"\n"].concat();
         let noted = files::read_optional(witness)?;

@@ -12,7 +12,7 @@ fn set(total: u64) -> Operation {
 }
 
 fn total(path: &Path) -> u64 {
-    let ledger = Directory::new(path, None).call(&Operation::Look).unwrap().ledger;
+    let ledger = Directory::new(path, Witness::Memory).call(&Operation::Look).unwrap().ledger;
     ledger.fixed_capacity("x").unwrap().units() as u64
 }
 
@@ -31,7 +31,7 @@ fn racing_writers_never_hold_more_than_there_is_and_all_get_their_turns() {
     std::thread::scope(|scope| {
         for member in ["a", "b", "c", "d", "e", "f"] {
             scope.spawn(move || {
-                let mut pool = Directory::new(path, None);
+                let mut pool = Directory::new(path, Witness::Memory);
                 pool.call(&set(2)).unwrap();
                 for _ in 0..25 {
                     let granted =
@@ -53,7 +53,7 @@ fn racing_writers_never_hold_more_than_there_is_and_all_get_their_turns() {
 #[test]
 fn a_writer_that_slept_until_its_number_was_free_again_does_not_think_that_it_won() {
     let scratch = tempfile::tempdir().unwrap();
-    let mut pool = Directory::new(scratch.path(), None);
+    let mut pool = Directory::new(scratch.path(), Witness::Memory);
     let read = pool.call(&set(1)).unwrap().ledger;
     let late = read.apply(&set(999), sys::now()).unwrap().0.unwrap();
     for count in 2..40 {
@@ -66,7 +66,7 @@ fn a_writer_that_slept_until_its_number_was_free_again_does_not_think_that_it_wo
 #[test]
 fn a_turn_that_a_dead_writer_asked_for_is_waited_for_once() {
     let scratch = tempfile::tempdir().unwrap();
-    let mut pool = Directory::new(scratch.path(), None);
+    let mut pool = Directory::new(scratch.path(), Witness::Memory);
     pool.call(&set(1)).unwrap();
     let (_, left) = pool.records.ask_for_turn().unwrap().keep().unwrap();
     pool.call(&set(2)).unwrap();
@@ -76,7 +76,7 @@ fn a_turn_that_a_dead_writer_asked_for_is_waited_for_once() {
 #[test]
 fn after_damage_nothing_is_granted_until_members_have_had_time_to_speak() {
     let scratch = tempfile::tempdir().unwrap();
-    let mut pool = Directory::new(scratch.path(), None);
+    let mut pool = Directory::new(scratch.path(), Witness::Memory);
     pool.call(&set(1)).unwrap();
     assert_eq!(pool.call(&claim("a", true)).unwrap().effect.granted.len(), 1);
     fs::write(scratch.path().join("ledger/0000000000000002"), "{\"format\":1,").unwrap();
@@ -92,7 +92,7 @@ fn after_damage_nothing_is_granted_until_members_have_had_time_to_speak() {
 #[test]
 fn a_newer_format_is_refused_by_name() {
     let scratch = tempfile::tempdir().unwrap();
-    let mut pool = Directory::new(scratch.path(), None);
+    let mut pool = Directory::new(scratch.path(), Witness::Memory);
     pool.call(&set(1)).unwrap();
     let record =
         crate::wire::seal::sealed(&serde_json::json!({ "format": 2, "ledger": 0 })).unwrap();
