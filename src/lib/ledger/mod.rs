@@ -14,6 +14,7 @@ mod news;
 mod report;
 mod resource;
 mod shares;
+mod statement;
 mod stock;
 
 use std::collections::BTreeMap;
@@ -23,17 +24,17 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-pub use member::{
-    Ask, Claim, Grant, Hold, Identity, Phase, Process, Role, Size, Statement, Ticket, Want,
-};
 pub use news::{Checkout, Feature, News};
 pub use report::{ClusterRow, JobRow, ResourceRow};
 pub use resource::{Declaration, Origin};
+pub use statement::{
+    Ask, Claim, Grant, Hold, Identity, Phase, Process, Role, Size, Statement, Ticket, Want,
+};
 
-use crate::config::{self, Limit};
+use crate::config::{self, Limit, Reports};
 use crate::job::{Amount, Name, Time, check_resource_name, suggestion};
 use member::Member;
-use resource::{Resource, SourceState};
+use resource::{Resource, SourceState, Value};
 use shares::Leads;
 
 /// The project of a job that names none.
@@ -83,6 +84,11 @@ pub enum Operation {
     Sync(Statement),
     /// These members have stopped or died, unless they have since come back as other processes.
     Depart(Vec<Identity>),
+    /// These attempts have ended. It is for a command to say, while their manager is stopped.
+    Ended {
+        member: Name,
+        tickets: Vec<Ticket>,
+    },
     /// Asks a cluster's managers to show that they are alive.
     Call {
         cluster: Name,
@@ -117,6 +123,7 @@ impl Ledger {
             Operation::Feed { source, news } => next.state.feed(source, news, now),
             Operation::Sync(statement) => effect.granted = next.sync(statement, now),
             Operation::Depart(gone) => gone.iter().for_each(|who| next.state.depart(who, now)),
+            Operation::Ended { member, tickets } => next.state.end(member, tickets, now),
             Operation::Call { cluster } => next.state.call_cluster(cluster, now),
             Operation::Release { cluster, job, forget } => {
                 effect.released = next.state.release(cluster, job.as_deref(), *forget, now)
@@ -212,6 +219,15 @@ impl Ledger {
         Some(resource.fixed_total()? - resource.settings.headroom.unwrap_or_default())
     }
 
+    /// What the number of a resource's script stands for, once it has reported.
+    pub fn meaning(&self, name: &str) -> Option<Reports> {
+        let resource = self.state.resources.get(name).filter(|resource| resource.is_fed())?;
+        match resource.reading.as_ref()?.value {
+            Value::Script { reports, .. } => Some(resource.settings.reports.unwrap_or(reports)),
+            Value::Server { .. } => None,
+        }
+    }
+
     /// Whether a resource's capacity comes from a script or a server.
     pub fn is_fed(&self, name: &str) -> bool {
         self.state.resources.get(name).is_some_and(|resource| resource.is_fed())
@@ -261,6 +277,10 @@ impl Ledger {
         let neighbours = self.state.members.values().filter(|it| it.who.cluster == own.who.cluster);
         let waiters = neighbours.flat_map(|member| &member.waiters);
         waiters.filter(|it| it.ask == first.ask && it.since < first.since).count()
+    }
+
+    pub fn tickets(&self, member: &str) -> impl Iterator<Item = &Ticket> {
+        self.state.members.get(member).into_iter().flat_map(|it| &it.bookings).map(|it| &it.ticket)
     }
 
     /// Whether a member holds or waits for anything.

@@ -14,13 +14,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Whereabouts;
 use crate::cli::output::Console;
-use crate::job::Name;
+use crate::job::{Name, Time};
 use crate::ledger::{
     Ask, Claim, Hold, Identity, Ledger, Operation, Phase, Role, Statement, Ticket, Want,
 };
 use crate::pool::{Agent, Attention, Membership, Update};
 use crate::sys::wait::{self, Signals};
-use crate::sys::{self, family, host};
+use crate::sys::{self, family, host, tree};
 
 pub const PASSED_ON: [Signal; 6] = [
     Signal::SIGTERM,
@@ -37,14 +37,14 @@ const CANNOT_RUN: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 
 const TICK: Duration = Duration::from_millis(500);
+/// Well within the time that members have for restating their bookings after damage.
+const LOOK_WHILE_RUNNING: Duration = Duration::from_secs(3);
 /// Between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(2);
 /// A shorter wait is not worth a message.
 const SILENT_WAIT: Duration = Duration::from_secs(1);
 /// Behind this many like requests, a waiter looks now and then instead of at every change.
 const NEAR_THE_FRONT: usize = 8;
-/// The part of its lease for which the command may run with no answer from the pool.
-const LEASE_SPENT: f64 = 0.6;
 
 #[derive(Serialize, Deserialize)]
 pub struct Orders {
@@ -75,12 +75,15 @@ struct Keeper {
     agent: Agent,
     ledger: Option<Arc<Ledger>>,
     granted: Option<u8>,
+    /// The command, for want of a lease. To the pool it is a suspended job.
+    is_stopped: bool,
     is_in_flight: bool,
     /// Why the last statement failed, and when.
     fault: Option<(String, Instant)>,
-    /// How long a statement has gone without success. Time spent frozen is not counted.
-    unheard: Duration,
-    last_answer: Instant,
+    /// When the last statement that was answered was made, and the last of all. They are by the
+    /// clock on the wall, which goes on while this host sleeps.
+    last_answer: Time,
+    last_asked: Time,
     /// How long it sleeps when nothing happens.
     tick: Duration,
 }
@@ -95,6 +98,8 @@ pub fn keep(
     let own = [Signal::SIGCHLD, Signal::SIGTTOU, STOP_WAITING];
     let signals = Signals::catch(&Vec::from_iter(PASSED_ON.into_iter().chain(own)))?;
     prctl::set_child_subreaper(true)?;
+    // So that `killall gres` leaves one of the two to clean up.
+    prctl::set_name(c"gm-keeper")?;
     prctl::set_pdeathsig(Signal::SIGCHLD)?;
     let (membership, ..) = whereabouts.find(false)?;
     let waker = wait::waker()?;
@@ -106,10 +111,11 @@ pub fn keep(
         waker,
         ledger: None,
         granted: None,
+        is_stopped: false,
         is_in_flight: false,
         fault: None,
-        unheard: Duration::ZERO,
-        last_answer: Instant::now(),
+        last_answer: sys::now(),
+        last_asked: sys::now(),
         tick: TICK,
     };
     let status = keeper.wait_for_grant(console).and_then(|granted| match granted {
@@ -126,14 +132,23 @@ pub fn keep(
 impl Keeper {
     fn statement(&self) -> Statement {
         let ticket = Ticket { job: format!("run-{}", self.orders.caller).into(), attempt: 1 };
-        let (ask, hosts) = (self.orders.ask.clone(), [host::name()].into());
+        let (ask, hosts) = (self.orders.ask.clone(), Arc::from([host::name()]));
         let (mut holds, mut wants) = (Vec::new(), Vec::new());
-        match self.granted {
-            Some(choice) => holds.push(Hold { ticket, ask, choice, hosts, phase: Phase::Running }),
-            None => {
-                let claims = vec![Claim { ticket, hosts }];
-                wants.push(Want { ask, resumes: None, claims, first: None, count: 0, ready: 0 })
-            }
+        if let Some(choice) = self.granted {
+            let phase = if self.is_stopped { Phase::Suspended } else { Phase::Running };
+            holds.push(Hold {
+                ticket: ticket.clone(),
+                ask: ask.clone(),
+                choice,
+                hosts: Arc::clone(&hosts),
+                phase,
+            });
+        }
+        // After Ctrl-Z it must not take what it would not use.
+        if !self.may_run() && !tree::is_stopped(self.orders.caller) {
+            let resumes = self.is_stopped.then(|| ticket.clone());
+            let claims = vec![Claim { ticket, hosts }];
+            wants.push(Want { ask, resumes, claims, first: None, count: 0, ready: 0 });
         }
         Statement { who: self.who.clone(), holds, wants }
     }
@@ -142,39 +157,54 @@ impl Keeper {
         self.orders.role.renewal_s().map_or(Duration::MAX, Duration::from_secs)
     }
 
+    /// A booking that has not been renewed for long may be given away, and must be won again.
+    fn lose_trust(&mut self) {
+        let Role::Command { lease_s } = self.orders.role else { return };
+        let is_overdue = sys::now().since(self.last_answer).as_secs() >= Role::trust_s(lease_s);
+        if is_overdue && self.may_run() {
+            family::signal_descendants(Signal::SIGSTOP);
+            self.is_stopped = true;
+        }
+    }
+
+    fn may_run(&self) -> bool {
+        self.granted.is_some() && !self.is_stopped
+    }
+
     fn is_orphaned(&self) -> bool {
         getppid().as_raw() != self.orders.caller
     }
 
     /// Waits for something to happen, deals with the pool, and gives the signals that came.
     fn step(&mut self) -> Result<Vec<Signal>> {
-        let began = Instant::now();
         wait::ready(
             [self.signals.interest(), (self.waker.as_fd(), false)],
-            Some(began + self.tick),
+            Some(Instant::now() + self.tick),
         )?;
         let _ = self.waker.read();
-        if self.is_in_flight || self.fault.is_some() {
-            self.unheard += began.elapsed().min(self.tick * 2);
-        }
         for update in Vec::from_iter(self.agent.updates()) {
             self.is_in_flight &= !matches!(update, Update::Answer(_));
             match update {
                 Update::Ledger(ledger) => self.ledger = Some(ledger),
                 Update::Answer(Ok((ledger, granted))) => {
-                    self.last_answer = Instant::now();
+                    self.last_answer = self.last_asked;
                     self.granted = self.granted.or(granted.first().map(|grant| grant.choice));
-                    (self.ledger, self.fault, self.unheard) = (Some(ledger), None, Duration::ZERO);
+                    self.is_stopped &= granted.is_empty();
+                    (self.ledger, self.fault) = (Some(ledger), None);
                 }
                 Update::Answer(Err(why)) | Update::Fault(why) => {
                     self.fault = Some((why, Instant::now()))
                 }
             }
         }
+        self.lose_trust();
         let is_due = match (&self.fault, &self.ledger) {
             _ if self.is_in_flight => false,
             (Some((_, since)), _) => since.elapsed() >= TICK,
-            _ if self.granted.is_some() => self.last_answer.elapsed() >= self.renewal(),
+            (None, Some(ledger)) if self.may_run() => {
+                ledger.tickets(&self.who.id).next().is_none()
+                    || sys::now().since(self.last_answer) >= self.renewal() + TICK
+            }
             (None, Some(ledger)) => {
                 ledger.apply(&Operation::Sync(self.statement()), sys::now())?.0.is_some()
             }
@@ -182,7 +212,7 @@ impl Keeper {
         };
         if is_due {
             self.agent.sync(self.statement());
-            self.is_in_flight = true;
+            (self.is_in_flight, self.last_asked) = (true, sys::now());
         }
         Ok(self.signals.received().collect())
     }
@@ -209,10 +239,11 @@ impl Keeper {
             let waited = began.elapsed();
             match (self.granted, &self.fault) {
                 _ if self.is_orphaned() => return Ok(Err(1)),
-                (Some(choice), _) => return Ok(Ok(choice)),
+                (Some(choice), _) if self.may_run() => return Ok(Ok(choice)),
                 // One that could never join the line is not waiting for anything.
                 (None, Some((why, _)))
-                    if self.ledger.as_ref().is_none_or(|it| !it.is_engaged(&self.who.id)) =>
+                    if self.granted.is_none()
+                        && self.ledger.as_ref().is_none_or(|it| !it.is_engaged(&self.who.id)) =>
                 {
                     bail!("{why}")
                 }
@@ -245,9 +276,6 @@ impl Keeper {
     }
 
     fn supervise(&mut self, mut command: Command, choice: u8, console: &mut Console) -> Result<u8> {
-        let Role::Command { lease_s } = self.orders.role else { bail!("it has no lease") };
-        self.tick = TICK;
-        self.agent.attend(Attention::Every(self.renewal()));
         let variables = self.orders.ask.needs.variables(choice);
         if self.orders.verbose {
             console.say(format_args!("granted {}", variables[0].1));
@@ -267,7 +295,10 @@ impl Keeper {
                 });
             }
         };
+        self.orders.timeout_s = None;
         loop {
+            self.tick = TICK;
+            self.agent.attend(Attention::Every(LOOK_WHILE_RUNNING));
             for signal in self.step()?.into_iter().filter(|signal| PASSED_ON.contains(signal)) {
                 // It has not been collected yet, so the id is still its own.
                 let _ = kill(pid, signal);
@@ -278,11 +309,12 @@ impl Keeper {
             if self.is_orphaned() {
                 return Ok(1);
             }
-            if self.unheard.as_secs_f64() >= lease_s as f64 * LEASE_SPENT {
-                let why = self.fault.as_ref().map_or("it does not answer", |(why, _)| why);
-                bail!(
-                    "ending the command, as its lease runs out and the pool cannot be reached: {why}"
-                );
+            if self.is_stopped {
+                console.say("its lease could not be renewed; the command is stopped until it is granted again");
+                if let Err(status) = self.wait_for_grant(console)? {
+                    return Ok(status);
+                }
+                family::signal_descendants(Signal::SIGCONT);
             }
         }
     }
