@@ -14,6 +14,11 @@ use crate::support::{Site, is_alive, signal, wait_until};
 const NAMES: [&str; 3] = ["north", "south", "east"];
 const JOBS_EACH: usize = 100;
 
+/// A killed process shows as a zombie while a thread in a sync still keeps its files and locks.
+fn has_no_thread_left(pid: i32) -> bool {
+    !is_alive(pid) && fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count) <= 1
+}
+
 #[test]
 fn three_clusters_never_run_more_than_ten_jobs_while_their_managers_are_killed() {
     let pool = Pool::new();
@@ -53,7 +58,7 @@ fn three_clusters_never_run_more_than_ten_jobs_while_their_managers_are_killed()
         std::thread::sleep(Duration::from_micros(random.u64(..200_000)));
         if let Some(pid) = pid {
             signal(pid, Signal::SIGKILL);
-            wait_until("it has died", || !is_alive(pid));
+            wait_until("it has died", || has_no_thread_left(pid));
             kills += 1;
         }
         // Otherwise it stays away for a while.
