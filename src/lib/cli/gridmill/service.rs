@@ -78,15 +78,12 @@ pub fn start(mut control: Control, at_boot: bool, console: &mut Console) -> Resu
         }
     }
     control.set_stopped(false)?;
-    match take_lock(&control)? {
-        Some(lock) => presence::start(&control, lock, false)?,
-        None => drop(presence::ask(&control, &Ask::Stay, PATIENCE)?),
-    }
-    if control.has_unit() {
-        presence::connect(&control, Duration::from_secs(10))?;
-    }
-    let Some(Answer::Situation(situation)) = presence::ask(&control, &Ask::Situation, PATIENCE)?
-    else {
+    // One that has just been killed can pass for running while its last thread ends.
+    let answer = match launch(&control)? {
+        None => launch(&control)?,
+        answer => answer,
+    };
+    let Some(Answer::Situation(situation)) = answer else {
         bail!("the manager ended at once; see {}", control.crash_log_path().display());
     };
     let faults = situation.nodes.into_iter().filter_map(|node| node.fault);
@@ -94,6 +91,18 @@ pub fn start(mut control: Control, at_boot: bool, console: &mut Console) -> Resu
         console.say(format_args!("warning: {warning}"));
     }
     Ok(())
+}
+
+/// Starts a manager to stay, or tells the one that runs to, and asks how it is.
+fn launch(control: &Control) -> Result<Option<Answer>> {
+    match take_lock(control)? {
+        Some(lock) => presence::start(control, lock, false)?,
+        None => drop(presence::ask(control, &Ask::Stay, PATIENCE)?),
+    }
+    if control.has_unit() {
+        presence::connect(control, Duration::from_secs(10))?;
+    }
+    presence::ask(control, &Ask::Situation, PATIENCE)
 }
 
 fn stop_manager(control: &Control) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use itertools::Itertools;
 
@@ -15,6 +16,7 @@ use crate::schedule::{Lot, NodeIndex, Rank, SharedWait};
 const MAX_WANTS: usize = 200;
 /// How long jobs and their room wait for a pool that says nothing.
 const PATIENCE_S: u64 = 2;
+const SOLD_OUT_FOR: Duration = Duration::from_millis(400);
 const SILENT: &str = "the pool does not answer";
 
 /// An attempt that has its room, and waits for the pool's word.
@@ -44,6 +46,8 @@ pub struct Account {
     pub holds: BTreeMap<AttemptId, Hold>,
     pub claims: BTreeMap<AttemptId, Claimed>,
     pub demands: Demands,
+    /// When a plan for many lots last found nothing on offer.
+    pub sold_out_at: Option<Time>,
     /// By node, where that is more than the node's name.
     pub hosts: BTreeMap<NodeIndex, Arc<[String]>>,
     /// To be sent once this turn's changes are durable.
@@ -67,6 +71,12 @@ impl Account {
 
     pub fn is_needed(&self) -> bool {
         !self.holds.is_empty() || !self.demands.by_lot.is_empty()
+    }
+
+    /// Whether the last plan stands, so that jobs which need no pool are spared making another.
+    pub fn is_sold_out(&self, now: Time) -> bool {
+        let is_recent = |at: Time| at <= now && now.since(at) < SOLD_OUT_FOR;
+        self.sold_out_at.is_some_and(is_recent) && !self.is_unchecked && !self.demands.have_changed
     }
 
     /// Whether the ledger has been told all that it can be told.

@@ -65,6 +65,8 @@ pub struct Demands {
     pub by_lot: BTreeMap<Lot, Demand>,
     lots: HashMap<(Arc<Ask>, Option<AttemptId>), Lot>,
     lots_made: u64,
+    /// Since the last plan.
+    pub have_changed: bool,
 }
 
 impl Demands {
@@ -88,10 +90,12 @@ impl Demands {
         let Some(demand) = self.by_lot.get_mut(&lot) else { return };
         let before =
             if tasks > 0 { demand.jobs.insert(rank, tasks) } else { demand.jobs.remove(&rank) };
+        self.have_changed |= before.unwrap_or(0) != tasks;
         demand.count = demand.count + u64::from(tasks) - u64::from(before.unwrap_or(0));
     }
 
     pub fn empty(&mut self, lot: Lot) {
+        self.have_changed = true;
         self.by_lot
             .entry(lot)
             .and_modify(|demand| (demand.jobs, demand.count) = Default::default());

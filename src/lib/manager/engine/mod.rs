@@ -170,12 +170,14 @@ impl Engine {
             self.withdraw_claims(|_, _| true);
         }
         let may_start = may_start && !self.account.is_joining();
+        let mut has_planned = false;
         loop {
             self.update_line(now);
-            if self.account.demands.by_lot.is_empty() {
+            if self.account.demands.by_lot.is_empty() || self.account.is_sold_out(now) {
                 self.run_pass(now, may_start, BTreeMap::new());
             } else {
                 self.plan(now, may_start);
+                has_planned = true;
             }
             // A start can be what another job depends on.
             if !self.gates.has_work() {
@@ -185,7 +187,9 @@ impl Engine {
         }
         self.tend_followers(now, may_start);
         self.update_line(now);
-        self.state_to_pool(now);
+        if has_planned || !self.account.is_sold_out(now) {
+            self.state_to_pool(now);
+        }
         Ok(())
     }
 

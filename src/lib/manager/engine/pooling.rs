@@ -15,6 +15,8 @@ use crate::pool::Update;
 use crate::schedule::{Allowance, Lot, NodeIndex, Offer, Pass};
 
 const RETRY_S: u64 = 1;
+/// Up to this many lots, a plan is cheap enough to make in every turn.
+const FEW_LOTS: usize = 16;
 
 impl Engine {
     /// `may_start` is what the next decision will be given.
@@ -190,12 +192,16 @@ impl Engine {
             let room = if demand.resumes.is_some() { 1 } else { free };
             demand.ready = if may_ask(demand.resumes) { room.max(by_courtesy.into()) } else { 0 };
         }
+        let is_costly = may_start && free > 0 && self.account.demands.by_lot.len() > FEW_LOTS;
+        self.account.sold_out_at = is_costly.then_some(now);
+        self.account.demands.have_changed = false;
         let mut roomless = BTreeSet::new();
         loop {
             let offers = self.account.offers(now).into_iter().filter(|(_, count)| *count > 0);
             let mut allowances =
                 BTreeMap::from_iter(offers.map(|(lot, count)| (lot, Allowance::Offered(count))));
             allowances.extend(roomless.iter().map(|lot| (*lot, Allowance::Roomless)));
+            self.account.sold_out_at.take_if(|_| !allowances.is_empty());
             let (pass, overtaken) = self.run_pass(now, may_start, allowances);
             let (mut any_dropped, mut any_withheld) = (false, false);
             for (lot, demand) in &mut self.account.demands.by_lot {

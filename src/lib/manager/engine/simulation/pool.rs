@@ -175,6 +175,18 @@ fn a_job_is_not_starved_by_cores_and_seats_that_are_never_free_together() {
 }
 
 #[test]
+fn more_kinds_of_request_than_the_pool_is_told_of_hold_up_no_other_resource() {
+    let mut site = Calm::new(false);
+    site.submit(&[r#""name":"3","resources":"seat=2""#]);
+    let kinds = (0..210).map(|n| format!(r#""name":"1","resources":"seat=1","account":"p{n}""#));
+    site.submit(&Vec::from_iter(Vec::from_iter(kinds).iter().map(String::as_str)));
+    site.submit(&[r#""name":"1""#, r#""name":"1","resources":"other=1""#]);
+    assert_eq!(site.started, [1, 212, 213]);
+    site.run(4);
+    assert_eq!(site.started[3..], [2, 3, 4, 5]);
+}
+
+#[test]
 fn a_job_that_has_no_cores_idles_little_of_the_pool() {
     let mut site = Calm::new(true);
     site.submit(&[r#""name":"999","cores":2"#]);
