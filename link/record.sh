@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Rewrites link/hot-functions with the functions that a plain submission runs. Needs valgrind.
-# Run it when `cargo bench -- latency` has slipped; a list that is out of date costs only speed.
+# Run it when `cargo bench --bench peers -- latency` has slipped; a list that is out of date costs only speed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 cargo build --release --locked
