@@ -1,7 +1,7 @@
 //! gridmill beside task-spooler and `xargs` on two slots, with durability on.
 //!
-//! `cargo bench` runs it all and prints the table of `docs/performance.md`;
-//! `cargo bench -- array` runs one part. Rounds alternate between the two sides, so that both meet
+//! `cargo bench --bench peers` prints the first table of `docs/performance.md`;
+//! `-- array` after that runs one part. Rounds alternate between the two sides, so that both meet
 //! the same noise, and each figure is the median of its rounds. It fails if a target is missed.
 
 mod common;
