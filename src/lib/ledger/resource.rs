@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,8 @@ use crate::job::{Amount, Name, Time};
 
 /// A value that has not changed is recorded again this many times within its timeout.
 const REFRESHES: u32 = 5;
+/// And often enough for its age to mean something.
+const LONGEST_REFRESH: Duration = Duration::from_secs(5);
 /// Under `even`, a cluster's part is kept for it for this long after it last asked.
 pub(super) const EVEN_PATIENCE_S: u64 = 60;
 const MAX_SKIPPED_NAMES: usize = 20;
@@ -119,8 +122,9 @@ impl Resource {
     pub fn take_reading(&mut self, source: &str, value: Value, now: Time) {
         let is_current = self.fault.take().is_none()
             && self.reading.as_ref().is_some_and(|last| {
-                let is_recent =
-                    last.time <= now && now.since(last.time) < self.settings.timeout() / REFRESHES;
+                let is_recent = last.time <= now
+                    && now.since(last.time)
+                        < (self.settings.timeout() / REFRESHES).min(LONGEST_REFRESH);
                 is_recent && last.source == source && last.value == value
             });
         if !is_current {

@@ -133,6 +133,8 @@ pub enum FromWorker {
         successor: Option<Begun>,
     },
     Returned(AttemptId),
+    /// Answers each `Suspend` that has left the attempt stopped.
+    Suspended(AttemptId),
     Warning(String),
     /// From a shepherd only: it takes no further job.
     Retiring,

@@ -160,6 +160,10 @@ impl Attempt {
         }
     }
 
+    pub fn is_suspended(&self) -> bool {
+        matches!(self.phase, Phase::Suspended { .. })
+    }
+
     pub fn resume(&mut self) {
         if let Phase::Suspended { since } = self.phase {
             self.began += since.elapsed();

@@ -256,6 +256,7 @@ impl Worker {
     fn take_news(&mut self, news: News) {
         match news {
             News::Ended(report) => self.ended(report),
+            News::Suspended(attempt) => self.tell(&FromWorker::Suspended(attempt)),
             News::Warning(warning) => self.tell(&FromWorker::Warning(warning)),
             News::Gone { lost, cgroup } => {
                 self.sweeper.add(Vec::from_iter(lost), Vec::from_iter(cgroup))

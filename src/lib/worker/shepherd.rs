@@ -125,7 +125,12 @@ impl Shepherd {
                 match message {
                     ToWorker::Control(id, _) if id != start.attempt => {}
                     ToWorker::Control(_, Control::Cancel) => attempt.stop(Cause::Cancelled, None),
-                    ToWorker::Control(_, Control::Suspend) => attempt.suspend(),
+                    ToWorker::Control(id, Control::Suspend) => {
+                        attempt.suspend();
+                        if attempt.is_suspended() {
+                            self.worker.send(&FromWorker::Suspended(id));
+                        }
+                    }
                     ToWorker::Control(_, Control::Resume) => attempt.resume(),
                     _ => {}
                 }

@@ -34,6 +34,7 @@ pub struct Slot {
 
 pub enum News {
     Ended(Report),
+    Suspended(AttemptId),
     Warning(String),
     /// A shepherd has gone, and what it had must be cleared away.
     Gone {
@@ -164,6 +165,7 @@ impl Slots {
                         news.push(News::Ended(Report { started, ..report }));
                     }
                     FromWorker::Warning(warning) => news.push(News::Warning(warning)),
+                    FromWorker::Suspended(attempt) => news.push(News::Suspended(attempt)),
                     FromWorker::Retiring => reusable = false,
                     _ => {}
                 }

@@ -58,7 +58,7 @@ impl Engine {
                     let on = self.placement(node, Vec::new(), 0);
                     let event = Event::Assigned { attempt: attempt.attempt, on };
                     self.record(Change::new(attempt.id, now, event));
-                    self.live.insert(attempt, Live { node, begun: false, told: None });
+                    self.live.insert(attempt, Live::new(node, false));
                     self.orders.push((
                         node,
                         Order::Start { attempt, gpus: Vec::new(), choice: 0, follows: true },

@@ -47,6 +47,14 @@ struct Live {
     /// False for a follower, which books nothing until it begins.
     begun: bool,
     told: Option<Control>,
+    /// How many orders to suspend it have yet to be confirmed; None before the first.
+    unconfirmed: Option<u32>,
+}
+
+impl Live {
+    fn new(node: NodeIndex, begun: bool) -> Live {
+        Live { node, begun, told: None, unconfirmed: None }
+    }
 }
 
 #[derive(Default)]
@@ -247,8 +255,7 @@ impl Engine {
 
     fn begin(&mut self, attempt: AttemptId, node: NodeIndex, on: Placement, time: Time) {
         self.record(Change::new(attempt.id, time, Event::Started { attempt: attempt.attempt, on }));
-        let told = self.live.get(&attempt).and_then(|live| live.told);
-        self.live.insert(attempt, Live { node, begun: true, told });
+        self.live.entry(attempt).or_insert(Live::new(node, true)).begun = true;
         self.rebook(attempt);
         self.update_hold(attempt);
     }
@@ -299,10 +306,7 @@ impl Engine {
                 .map(|(attempt, task)| {
                     // A node that is not known is this host under an earlier name.
                     let node = task.placement().and_then(|on| self.scheduler.find_node(&on.node));
-                    (
-                        attempt,
-                        Live { node: node.unwrap_or(0), begun: !task.is_assigned(), told: None },
-                    )
+                    (attempt, Live::new(node.unwrap_or(0), !task.is_assigned()))
                 })
                 .collect();
             for (attempt, live) in attempts {
@@ -324,25 +328,29 @@ impl Engine {
         if self.account.claims.contains_key(&attempt) {
             return;
         }
-        let lot = self.update_hold(attempt);
-        let Some(live) = self.live.get(&attempt) else { return };
-        if state == State::Suspended {
-            self.scheduler.suspend(attempt, live.node, continuing, lot);
-        }
         match state {
             _ if cancelling => self.tell(attempt, Control::Cancel),
             State::Suspended => self.tell(attempt, Control::Suspend),
             State::Held => self.tell(attempt, Control::Recall),
-            State::Running if live.told == Some(Control::Suspend) => {
+            State::Running
+                if self.live.get(&attempt).is_some_and(|it| it.told == Some(Control::Suspend)) =>
+            {
                 self.tell(attempt, Control::Resume)
             }
             _ => {}
+        }
+        let lot = self.update_hold(attempt);
+        if let Some(live) = self.live.get(&attempt).filter(|_| state == State::Suspended) {
+            self.scheduler.suspend(attempt, live.node, continuing, lot);
         }
     }
 
     fn tell(&mut self, attempt: AttemptId, control: Control) {
         if let Some(live) = self.live.get_mut(&attempt).filter(|live| live.told != Some(control)) {
             live.told = Some(control);
+            if control == Control::Suspend {
+                *live.unconfirmed.get_or_insert(0) += 1;
+            }
             self.orders.push((live.node, Order::Control(attempt, control)));
         }
     }

@@ -123,9 +123,8 @@ impl Engine {
     pub(super) fn update_hold(&mut self, attempt: AttemptId) -> Option<Lot> {
         let ((job, task), live) = self.task(attempt).zip(self.live.get(&attempt))?;
         let ask = Arc::new(self.account.ask(&job.class).filter(|_| live.begun)?);
-        // Only a worker that has answered can have been told to stop it.
         let phase = match task.state {
-            State::Suspended if self.workers.contains_key(&live.node) => Phase::Suspended,
+            State::Suspended if live.unconfirmed == Some(0) && !task.cancelling => Phase::Suspended,
             State::Suspended => Phase::Suspending,
             _ => Phase::Running,
         };

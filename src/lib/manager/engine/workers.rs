@@ -18,6 +18,11 @@ impl Engine {
                 successor.into_iter().for_each(|begun| self.follower_began(node, begun));
             }
             FromWorker::Returned(attempt) => self.take_back(attempt, now),
+            FromWorker::Suspended(attempt) => {
+                let counts = self.live.get_mut(&attempt).and_then(|live| live.unconfirmed.as_mut());
+                counts.into_iter().for_each(|count| *count = count.saturating_sub(1));
+                self.align(attempt);
+            }
             FromWorker::Warning(_)
             | FromWorker::Retiring
             | FromWorker::Arrived { .. }
@@ -58,6 +63,9 @@ impl Engine {
                     let suspended = self
                         .task(begun.attempt)
                         .is_some_and(|(_, task)| task.state == crate::job::State::Suspended);
+                    self.live
+                        .entry(begun.attempt)
+                        .and_modify(|it| it.unconfirmed = suspended.then_some(1));
                     if suspended {
                         self.orders.push((node, Order::Control(begun.attempt, Control::Suspend)));
                     }

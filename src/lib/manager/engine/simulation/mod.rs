@@ -212,6 +212,9 @@ impl World {
             Some(Order::Control(_, Control::Recall)) | None => {}
             Some(Order::Control(attempt, control)) => {
                 worker.running.entry(attempt).and_modify(|told| *told = Some(control));
+                if control == Control::Suspend && worker.running.contains_key(&attempt) {
+                    worker.outbox.push_back(FromWorker::Suspended(attempt));
+                }
             }
             Some(Order::Acknowledge(attempts)) => {
                 worker.results.retain(|attempt, _| !attempts.contains(attempt))
@@ -260,7 +263,10 @@ impl World {
     }
 
     fn seats_in_use(&self) -> u32 {
-        let granted = self.worker.running.keys().filter_map(|attempt| {
+        // One that is cancelled while suspended gets its grace without booking again.
+        let is_moving = |told: &Option<Control>| matches!(told, None | Some(Control::Resume));
+        let moving = self.worker.running.iter().filter(|(_, told)| is_moving(told));
+        let granted = moving.filter_map(|(attempt, _)| {
             let job = &self.jobs[&attempt.id.job];
             let choice = job.task(attempt.id.task)?.placement()?.choice;
             job.class.terms.as_ref()?.needs.amounts(choice).remove("seat")
@@ -298,7 +304,7 @@ fn no_attempt_runs_twice_no_result_is_invented_and_every_job_ends() {
                 _ => world.worker_obeys(),
             }
             assert!(with_requests || world.cores_in_use() <= CORES, "seed {seed}");
-            assert!(with_requests || world.seats_in_use() <= pool::SEATS, "seed {seed}");
+            assert!(world.seats_in_use() <= pool::SEATS, "seed {seed}");
         }
         for _ in 0..2000 {
             world.now = world.now.plus_seconds(1);
