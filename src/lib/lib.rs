@@ -9,6 +9,7 @@ mod manager;
 
 mod site;
 
+mod backend;
 mod worker;
 
 mod control;

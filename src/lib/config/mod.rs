@@ -1,5 +1,6 @@
 //! `gridmill.toml`: its keys, their defaults, and errors that point at the line.
 
+mod batch;
 mod limit;
 mod policies;
 mod queue;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+pub use batch::{Backend, MemoryPer, MemoryUnit, Rate};
 pub use limit::{Consumers, Limit};
 pub use policies::Policies;
 pub use queue::Queue;
@@ -177,7 +179,9 @@ mod tests {
         assert!(error("[node]\nmemory = \"lots\"").contains("line 2: \"lots\" is not a size"));
         assert!(error("default_queue = \"locl\"").contains("did you mean \"local\""));
         assert!(error("[queue.a]\nmax_time = 1\ndefault_time = 2").contains("[queue.a]"));
-        assert!(error("[queue.a]\nbackend = \"slurm\"").contains("backend"));
+        assert!(error("[queue.a]\nbackend = \"slrum\"").contains("did you mean \"slurm\""));
+        assert!(error("[queue.a]\npartition = \"b\"").contains("partition has no meaning"));
+        assert!(error("[queue.a]\nbackend = \"pbs\"\nsubmit_rate = 5").contains("\"5/s\""));
         assert!(error("[node]\ngpus = [0, 0]").contains("twice"));
         assert!(error("[node]\nname = \"../x\"").contains("cannot be a name"));
     }

@@ -1,37 +1,19 @@
 //! A `[queue.NAME]` stanza: what it gives the jobs that do not say, and what it refuses.
 
-use std::fmt;
 use std::num::NonZeroU32;
-use std::str::FromStr;
+use std::path::PathBuf;
 
-use anyhow::{Error, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Megabytes, Seconds};
+use super::{Backend, Megabytes, MemoryPer, MemoryUnit, Period, Rate, Seconds};
 use crate::job::units::show_seconds;
-use crate::job::{Description, Gpus, Shape, counted, serde_as_text};
+use crate::job::{Description, Gpus, Shape, counted};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Backend {
-    #[default]
-    Local,
-}
-
-impl FromStr for Backend {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Backend> {
-        ensure!(text.eq_ignore_ascii_case("local"), "unknown backend {text:?}; use \"local\"");
-        Ok(Backend::Local)
-    }
-}
-
-impl fmt::Display for Backend {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("local")
-    }
-}
-serde_as_text!(Backend);
+const MAX_HANDED: u32 = 1000;
+const SCAN_INTERVAL_S: u64 = 30;
+const COMMAND_TIMEOUT_S: u64 = 120;
+const HOLD_LIMIT_S: u64 = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -49,10 +31,116 @@ pub struct Queue {
     pub default_memory: Option<Megabytes>,
     pub default_gpus: Option<Gpus>,
     pub default_time: Option<Seconds>,
+
+    // The rest concerns batch systems.
+    pub partition: Option<String>,
+    /// For jobs that name none.
+    pub account: Option<String>,
+    pub options: Option<Vec<String>>,
+    pub ssh: Option<String>,
+    pub ssh_options: Option<Vec<String>>,
+    /// Shell code that makes the batch system's commands work.
+    pub setup: Option<String>,
+    /// Where scripts and records are kept, which the nodes must see.
+    pub directory: Option<PathBuf>,
+    /// On each node. It may begin with a variable.
+    pub scratch: Option<String>,
+    pub max_handed: Option<u32>,
+    pub submit_rate: Option<Rate>,
+    pub scan_interval: Option<Period>,
+    pub command_timeout: Option<Period>,
+    pub hold_limit: Option<Period>,
+    /// How long a node's record of a job's end may take to be seen.
+    pub file_delay: Option<Period>,
+    pub parallel_environment: Option<String>,
+    pub memory_resource: Option<String>,
+    pub gpu_resource: Option<String>,
+    pub exclusive_option: Option<String>,
+    pub memory_per: Option<MemoryPer>,
+    pub memory_unit: Option<MemoryUnit>,
+    pub file_transfer: Option<bool>,
+    /// Holds the `script` backend's executables.
+    pub scripts: Option<PathBuf>,
 }
 
 impl Queue {
+    pub fn is_batch(&self) -> bool {
+        self.backend != Backend::Local
+    }
+
+    /// How many jobs the batch system may have at once.
+    pub fn cap(&self) -> u32 {
+        self.max_handed.unwrap_or(MAX_HANDED)
+    }
+
+    pub fn scan_interval_s(&self) -> u64 {
+        self.scan_interval.map_or(SCAN_INTERVAL_S, |it| it.0)
+    }
+
+    pub fn command_timeout_s(&self) -> u64 {
+        self.command_timeout.map_or(COMMAND_TIMEOUT_S, |it| it.0)
+    }
+
+    pub fn hold_limit_s(&self) -> u64 {
+        self.hold_limit.map_or(HOLD_LIMIT_S, |it| it.0)
+    }
+
+    /// Refuses the keys that would have no effect on this backend.
+    fn validate_batch(&self) -> Result<()> {
+        use Backend::*;
+        let (batch, is) =
+            (self.is_batch(), |backends: &[Backend]| backends.contains(&self.backend));
+        let keys = [
+            ("partition", self.partition.is_some(), batch && !is(&[HtCondor])),
+            ("account", self.account.is_some(), batch),
+            ("options", self.options.is_some(), batch),
+            ("ssh", self.ssh.is_some(), batch),
+            ("setup", self.setup.is_some(), batch),
+            ("directory", self.directory.is_some(), batch),
+            ("scratch", self.scratch.is_some(), batch),
+            ("max_handed", self.max_handed.is_some(), batch),
+            ("submit_rate", self.submit_rate.is_some(), batch),
+            ("scan_interval", self.scan_interval.is_some(), batch),
+            ("command_timeout", self.command_timeout.is_some(), batch),
+            ("hold_limit", self.hold_limit.is_some(), batch),
+            ("file_delay", self.file_delay.is_some(), batch),
+            ("parallel_environment", self.parallel_environment.is_some(), is(&[GridEngine])),
+            ("memory_resource", self.memory_resource.is_some(), is(&[GridEngine])),
+            ("gpu_resource", self.gpu_resource.is_some(), is(&[GridEngine, LoadLeveler])),
+            ("exclusive_option", self.exclusive_option.is_some(), is(&[GridEngine, HtCondor])),
+            ("memory_per", self.memory_per.is_some(), is(&[GridEngine, Lsf])),
+            ("memory_unit", self.memory_unit.is_some(), is(&[Lsf])),
+            ("file_transfer", self.file_transfer.is_some(), is(&[HtCondor])),
+            ("scripts", self.scripts.is_some(), is(&[Script])),
+        ];
+        for (key, is_given, applies) in keys {
+            ensure!(!is_given || applies, "{key} has no meaning for backend \"{}\"", self.backend);
+        }
+        ensure!(self.ssh_options.is_none() || self.ssh.is_some(), "ssh_options needs ssh");
+        ensure!(
+            self.backend != Script || self.scripts.is_some(),
+            "scripts must name the directory that holds submit, scan and cancel"
+        );
+        if let Some(host) = &self.ssh {
+            let is_one_word = !host.is_empty() && !host.contains(char::is_whitespace);
+            ensure!(
+                is_one_word && !host.starts_with('-'),
+                "ssh must be HOST or USER@HOST; ssh_options takes flags"
+            );
+        }
+        for option in self.options.iter().flatten() {
+            ensure!(!option.contains(['\n', '\r', '\0']), "options: {option:?} is not one line");
+        }
+        for (key, period) in
+            [("scan_interval", self.scan_interval), ("command_timeout", self.command_timeout)]
+        {
+            ensure!(period != Some(Period(0)), "{key} must be at least 1s");
+        }
+        Ok(())
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
+        self.validate_batch()?;
         ensure!(
             self.max_memory != Some(Megabytes(0)),
             "max_memory is 0; leave it out for no limit"

@@ -13,7 +13,7 @@ use crate::job::{serde_as_text, units};
 const MAX_GPUS: i64 = 1024;
 
 /// A number means what its digits would mean on the command line.
-fn scalar(value: Value) -> Result<String> {
+pub(super) fn scalar(value: Value) -> Result<String> {
     match value {
         Value::String(text) => Ok(text),
         Value::Integer(_) | Value::Float(_) => Ok(value.to_string()),

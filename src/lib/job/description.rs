@@ -10,7 +10,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 
 use super::units::{MAX_MEGABYTES, MAX_SECONDS};
-use super::{ArraySpec, Bytes, Dependency, Gpus, Needs, Per, Shape, Terms, Time};
+use super::{
+    ArraySpec, Bytes, Dependency, Directives, Gpus, Input, Needs, Output, Per, Shape, Terms, Time,
+};
 
 const MAX_NAME_BYTES: usize = 1024;
 /// Linux passes a program no string of 128 KiB or more; this leaves room for a variable's name.
@@ -58,6 +60,9 @@ pub struct Description {
     pub nodes: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpus: Option<Gpus>,
+    /// Only a batch system tells one kind from another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_type: Option<String>,
     /// Shared ones, from the pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Needs>,
@@ -88,6 +93,21 @@ pub struct Description {
     /// Variables to set; a null one is copied from the submitter's environment.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub environment: BTreeMap<String, Option<Bytes>>,
+    /// The batch system's own queue, in place of the one that gridmill's is configured with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<String>,
+    /// For whichever batch system takes it, in that system's syntax.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub batch_options: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub directives: Option<Directives>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Input>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<Output>,
+    /// Asks for a directory of its own even if it declares no file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scratch: bool,
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -113,6 +133,11 @@ impl Description {
         }
     }
 
+    /// Whether it runs in a directory that is made for it, and not in `directory`.
+    pub fn has_own_directory(&self) -> bool {
+        self.scratch || !self.inputs.is_empty() || !self.outputs.is_empty()
+    }
+
     /// Sets its request for resources, in which `mem` is the job's memory.
     pub fn ask_for(&mut self, request: &Needs) -> Result<()> {
         let (needs, memory) = request.split_off_memory()?;
@@ -127,9 +152,13 @@ impl Description {
     /// Checks what is wrong on any site.
     pub fn validate(&self) -> Result<()> {
         ensure!(!self.executable.0.is_empty(), "the executable's name is empty");
-        for (key, text) in
-            [("name", &self.name), ("account", &self.account), ("queue", &self.queue)]
-        {
+        for (key, text) in [
+            ("name", &self.name),
+            ("account", &self.account),
+            ("queue", &self.queue),
+            ("partition", &self.partition),
+            ("type of GPU", &self.gpu_type),
+        ] {
             let text = text.as_deref().unwrap_or("-");
             ensure!(!text.is_empty(), "the {key} is empty");
             ensure!(text.len() <= MAX_NAME_BYTES, "the {key} is over {MAX_NAME_BYTES} bytes long");
@@ -145,6 +174,15 @@ impl Description {
         ensure!(longest <= MAX_SECONDS, "{longest} seconds are past the limit of 100 years");
         ensure!(self.retries <= MAX_RETRIES, "retries are past the limit of {MAX_RETRIES}");
         self.validate_strings()?;
+        let passed = self.directives.iter().flat_map(|it| &it.passed);
+        for option in self.batch_options.iter().chain(passed) {
+            let is_one_line = !option.contains(|c: char| c.is_control() && c != '\t');
+            ensure!(is_one_line, "the batch option {option:.200?} is not one line of text");
+        }
+        let inputs = self.inputs.iter().map(|file| &file.name);
+        inputs
+            .chain(self.outputs.iter().map(|file| &file.name))
+            .try_for_each(super::files::check_name)?;
         if let Some(lines) = &self.lines {
             ensure!(!lines.is_empty(), "there are no lines to make tasks of");
             if let Some(array) = &self.array {
@@ -158,7 +196,9 @@ impl Description {
     /// What is handed to the kernel as a C string cannot hold NUL.
     fn validate_strings(&self) -> Result<()> {
         let paths = [&self.stdin, &self.stdout, &self.stderr, &self.directory];
-        let paths = paths.into_iter().flatten();
+        let inputs = self.inputs.iter().flat_map(|file| [&file.name, &file.source]);
+        let outputs = self.outputs.iter().flat_map(|file| [&file.name, &file.target]);
+        let paths = paths.into_iter().flatten().chain(inputs).chain(outputs);
         ensure!(paths.clone().all(|path| !path.0.is_empty()), "a file name is empty");
         let mut values = std::iter::once(&self.executable)
             .chain(&self.arguments)

@@ -111,7 +111,7 @@ fn restated_bookings(old: Option<&Member>, holds: &[Hold], now: Time) -> Vec<Boo
     let bookings = holds.iter().map(|hold| {
         let known = old.and_then(|member| member.booking(&hold.ticket));
         let suspended = match hold.phase {
-            Phase::Running => false,
+            Phase::Queued | Phase::Running => false,
             Phase::Suspending => known.is_some_and(|booking| booking.suspended),
             Phase::Suspended => true,
         };

@@ -99,6 +99,8 @@ pub struct Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
+    /// A batch system has it, and has not started it.
+    Queued,
     Running,
     /// It may not have stopped yet, so its booking stays as it is.
     Suspending,

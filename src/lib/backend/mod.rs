@@ -1,0 +1,5 @@
+//! Running jobs on batch systems.
+#![allow(dead_code)]
+
+mod shell;
+mod systems;

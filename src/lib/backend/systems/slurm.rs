@@ -1,0 +1,207 @@
+//! Slurm.
+
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+
+use super::{Answer, Capacity, Ending, Request, Sighting, Standing, Submission, System};
+use crate::backend::shell::{Code, Reply};
+use crate::config::Queue;
+
+/// Slurm accepts these jobs, and then leaves them waiting for ever.
+const HOPELESS: [&str; 3] = ["PartitionConfig", "BadConstraints", "DependencyNeverSatisfied"];
+
+pub struct Slurm {
+    partition: Option<String>,
+}
+
+impl Slurm {
+    pub fn new(queue: &Queue) -> Slurm {
+        Slurm { partition: queue.partition.clone() }
+    }
+}
+
+/// gridmill's own options are flags, which the shell quotes and which override any directive.
+fn flags(request: &Request) -> Result<Vec<String>> {
+    let Request { token, cores, processes, .. } = request;
+    let mut flags = vec![format!("--job-name={token}"), format!("--output={token}.log")];
+    flags.extend(request.partition.map(|name| format!("--partition={name}")));
+    flags.extend(request.account.map(|name| format!("--account={name}")));
+    flags.push(format!("--ntasks={processes}"));
+    flags.push(format!("--cpus-per-task={}", cores.div_ceil(*processes)));
+    let nodes = request.nodes.or((*processes == 1).then_some(1));
+    flags.extend(nodes.map(|nodes| format!("--nodes={nodes}")));
+    flags.extend(request.memory_mb.map(|size| match nodes {
+        Some(nodes) => format!("--mem={}M", size.div_ceil(nodes.into())),
+        None if size == 0 => "--mem=0".into(),
+        None => format!("--mem-per-cpu={}M", size.div_ceil((*cores).into())),
+    }));
+    flags.extend(request.wall_time_s.map(|seconds| format!("--time={}", seconds.div_ceil(60))));
+    let kind = request.gpu_type.map(|kind| format!("{kind}:")).unwrap_or_default();
+    // `--gres` is the one that every kind of node selection knows.
+    flags.extend(Some(request.gpus).filter(|gpus| *gpus > 0).map(|gpus| match nodes {
+        Some(nodes) if gpus.is_multiple_of(nodes) => format!("--gres=gpu:{kind}{}", gpus / nodes),
+        _ => format!("--gpus={kind}{gpus}"),
+    }));
+    flags.extend(request.exclusive.then(|| "--exclusive".into()));
+    Ok(flags)
+}
+
+fn sighting(id: &str, name: &str, state: &str, reason: Option<&str>, node: &str) -> Sighting {
+    let reason = reason.filter(|reason| !["", "None"].contains(reason));
+    let is_held =
+        reason.is_some_and(|it| it.starts_with("JobHeld") || it.contains("requeued held"));
+    let standing = match state.split(' ').next().unwrap_or_default() {
+        "PENDING" if reason.is_some_and(|it| HOPELESS.contains(&it)) => Standing::Held,
+        "PENDING" if is_held => Standing::Held,
+        "REQUEUE_HOLD" | "RESV_DEL_HOLD" | "SPECIAL_EXIT" => Standing::Held,
+        "RUNNING" | "COMPLETING" | "SIGNALING" | "RESIZING" | "STAGE_OUT" | "SUSPENDED"
+        | "STOPPED" => Standing::Running,
+        "COMPLETED" => Standing::Ended(Ending::Exited(Some(0))),
+        "FAILED" if reason == Some("NonZeroExitCode") => Standing::Ended(Ending::Exited(None)),
+        "FAILED" | "BOOT_FAIL" | "DEADLINE" | "REVOKED" => Standing::Ended(Ending::Failed),
+        "CANCELLED" => Standing::Ended(Ending::Removed),
+        "TIMEOUT" => Standing::Ended(Ending::Time),
+        "OUT_OF_MEMORY" => Standing::Ended(Ending::Memory),
+        "NODE_FAIL" | "PREEMPTED" => Standing::Ended(Ending::NodeLost),
+        _ => Standing::Waiting,
+    };
+    let words = match (&standing, reason) {
+        // The reason of a job that was cancelled is only why it had been waiting.
+        (Standing::Ended(Ending::Removed), _) | (Standing::Ended(_), None) => Some(state.into()),
+        (Standing::Ended(_), Some(reason)) => Some(format!("{state}, {reason}")),
+        (_, reason) => reason.map(str::to_owned),
+    };
+    let node = Some(node).filter(|node| !["", "n/a", "None assigned"].contains(node));
+    let (name, node) = (Some(name.into()), node.map(str::to_owned));
+    Sighting { id: id.into(), name, standing, words, node, usage: None }
+}
+
+impl System for Slurm {
+    fn submit(&self, request: &Request) -> Result<Submission> {
+        let header = request.options.iter().map(|option| format!("#SBATCH {option}")).collect();
+        // With anything but ALL, Slurm starts a login shell for each job and `srun` loses its
+        // environment. The wrapper takes out what is not the job's.
+        let command = Code::new("sbatch --parsable --no-requeue --export=ALL")
+            .words(flags(request)?)
+            .word(format!("{}.sh", request.token));
+        Ok(Submission { header, submit_file: None, command })
+    }
+
+    fn read_answer(&self, reply: &Reply) -> Answer {
+        let ids = reply.stdout.lines().filter_map(|line| line.trim().split(';').next());
+        match ids.rev().find(|id| id.parse::<u64>().is_ok()) {
+            Some(id) if reply.is_ok() => Answer::Accepted(id.into()),
+            _ if reply.is_ok() => Answer::Unclear,
+            _ if reply.mentions(&[
+                "(connect failure)",
+                "DNS SRV lookup",
+                "configuration source",
+            ]) =>
+            {
+                Answer::Unreachable
+            }
+            _ if reply.mentions(&[
+                "Socket timed out",
+                "Unable to contact slurm controller",
+                "Zero Bytes were transmitted",
+                "Transport endpoint",
+                "Connection reset",
+                "Communication",
+                "Unexpected message received",
+                "Unexpected missing socket",
+            ]) =>
+            {
+                Answer::Unclear
+            }
+            _ if reply.mentions(&[
+                "(inactive or drain)",
+                "MaxSubmitJob",
+                "GrpSubmitJob",
+                "temporarily",
+                "try again",
+                "standby mode",
+                "Munge",
+                "authentication error",
+                "I/O error writing script",
+                "submissions disabled",
+            ]) =>
+            {
+                Answer::Busy
+            }
+            _ => Answer::Refused,
+        }
+    }
+
+    fn scan(&self, user: &str, _: &[&str]) -> Code {
+        Code::new("squeue --noheader --all --states=all --format='%i|%T|%B|%r|%j' --user")
+            .word(user)
+    }
+
+    fn read_scan(&self, reply: &Reply) -> Result<Vec<Sighting>> {
+        ensure!(reply.is_ok(), "squeue failed");
+        // The user's other jobs may have any name, newlines and all.
+        let rows = reply.stdout.lines().filter_map(|line| line.splitn(5, '|').collect_tuple());
+        let sighted = rows
+            .map(|(id, state, node, reason, name)| sighting(id, name, state, Some(reason), node));
+        Ok(sighted.collect())
+    }
+
+    fn cancel(&self, ids: &[&str]) -> Code {
+        Code::new("scancel").words(ids)
+    }
+
+    fn inquire(&self, _: &str, token: &str, id: Option<&str>, is_listed: bool) -> Option<Code> {
+        let sacct = Code::new("sacct -nPX -o JobIDRaw,JobName,State,ExitCode,NodeList --name");
+        (!is_listed).then(|| match id {
+            Some(id) => sacct.word(token).then(" -j").word(id),
+            None => sacct.word(token).then(" -S now-30days"),
+        })
+    }
+
+    fn read_inquiry(&self, reply: &Reply) -> Option<Sighting> {
+        let (id, name, state, exit, node) =
+            reply.stdout.lines().last()?.split('|').collect_tuple()?;
+        let mut sighted = sighting(id, name, state, None, node);
+        if let ("FAILED", Some((code, "0"))) = (state, exit.split_once(':')) {
+            sighted.standing = Standing::Ended(Ending::Exited(code.parse().ok()));
+        }
+        Some(sighted)
+    }
+
+    fn capacity(&self) -> Option<Code> {
+        let sinfo = Code::new("sinfo --noheader --Node --format='%N %C'");
+        Some(sinfo.words(self.partition.iter().map(|name| format!("--partition={name}"))))
+    }
+
+    fn read_capacity(&self, reply: &Reply) -> Result<Capacity> {
+        ensure!(reply.is_ok(), "sinfo failed");
+        let mut capacity = Capacity::default();
+        // A node is listed once for each of its partitions.
+        for line in reply.stdout.lines().unique() {
+            let counts =
+                line.rsplit(' ').next().unwrap_or_default().split('/').map(str::parse::<u32>);
+            let (_, idle, _, all) =
+                counts.flatten().collect_tuple().context("sinfo is not understood")?;
+            capacity.nodes += 1;
+            capacity.cores += u64::from(all);
+            capacity.free_cores += u64::from(idle);
+        }
+        Ok(capacity)
+    }
+
+    fn id_variable(&self) -> &'static str {
+        "SLURM_JOB_ID"
+    }
+
+    fn job_variables(&self) -> &'static [&'static str] {
+        &["SLURM_", "SLURMD_", "ENVIRONMENT"]
+    }
+
+    fn meddling_variables(&self) -> &'static [&'static str] {
+        &["SBATCH_", "SQUEUE_", "SCANCEL_", "SACCT_", "SINFO_"]
+    }
+
+    fn lists_ended_jobs(&self) -> bool {
+        true
+    }
+}
