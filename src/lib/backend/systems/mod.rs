@@ -1,6 +1,16 @@
 //! What each batch system is told and what its answers mean. Nothing here runs a command.
 
+mod asking;
+mod gridengine;
+mod htcondor;
+mod loadleveler;
+mod lsf;
+mod pbs;
+mod reading;
+mod script;
 mod slurm;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 
@@ -154,8 +164,16 @@ pub trait System: Send + Sync {
 
 /// None for a local queue.
 pub fn of(queue: &Queue) -> Option<Box<dyn System>> {
-    match queue.backend {
-        Backend::Slurm => Some(Box::new(slurm::Slurm::new(queue))),
-        _ => None,
-    }
+    let queue = queue.clone();
+    Some(match queue.backend {
+        Backend::Local => return None,
+        Backend::Slurm => Box::new(slurm::Slurm(queue)),
+        Backend::GridEngine => Box::new(gridengine::GridEngine(queue)),
+        Backend::Pbs => Box::new(pbs::Pbs::Professional),
+        Backend::Torque => Box::new(pbs::Pbs::Torque),
+        Backend::Lsf => Box::new(lsf::Lsf(queue)),
+        Backend::LoadLeveler => Box::new(loadleveler::LoadLeveler(queue)),
+        Backend::HtCondor => Box::new(htcondor::HtCondor(queue)),
+        Backend::Script => Box::new(script::Script(queue)),
+    })
 }

@@ -3,6 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
+use super::asking::directives;
+use super::reading::{Complaints, is_number};
 use super::{Answer, Capacity, Ending, Request, Sighting, Standing, Submission, System};
 use crate::backend::shell::{Code, Reply};
 use crate::config::Queue;
@@ -10,30 +12,47 @@ use crate::config::Queue;
 /// Slurm accepts these jobs, and then leaves them waiting for ever.
 const HOPELESS: [&str; 3] = ["PartitionConfig", "BadConstraints", "DependencyNeverSatisfied"];
 
-pub struct Slurm {
-    partition: Option<String>,
-}
+const COMPLAINTS: Complaints = Complaints {
+    unreachable: &["(connect failure)", "DNS SRV lookup", "configuration source"],
+    unclear: &[
+        "Socket timed out",
+        "Unable to contact slurm controller",
+        "Zero Bytes were transmitted",
+        "Transport endpoint",
+        "Connection reset",
+        "Communication",
+        "Unexpected message received",
+        "Unexpected missing socket",
+    ],
+    busy: &[
+        "(inactive or drain)",
+        "MaxSubmitJob",
+        "GrpSubmitJob",
+        "temporarily",
+        "try again",
+        "standby mode",
+        "Munge",
+        "authentication error",
+        "I/O error writing script",
+        "submissions disabled",
+    ],
+};
 
-impl Slurm {
-    pub fn new(queue: &Queue) -> Slurm {
-        Slurm { partition: queue.partition.clone() }
-    }
-}
+pub struct Slurm(pub Queue);
 
 /// gridmill's own options are flags, which the shell quotes and which override any directive.
-fn flags(request: &Request) -> Result<Vec<String>> {
-    let Request { token, cores, processes, .. } = request;
-    let mut flags = vec![format!("--job-name={token}"), format!("--output={token}.log")];
+fn flags(request: &Request) -> Vec<String> {
+    let (token, nodes) = (request.token, request.hosts());
+    let mut flags = vec![format!("--job-name={token}"), format!("--output={}", request.log())];
     flags.extend(request.partition.map(|name| format!("--partition={name}")));
     flags.extend(request.account.map(|name| format!("--account={name}")));
-    flags.push(format!("--ntasks={processes}"));
-    flags.push(format!("--cpus-per-task={}", cores.div_ceil(*processes)));
-    let nodes = request.nodes.or((*processes == 1).then_some(1));
+    flags.push(format!("--ntasks={}", request.tasks()));
+    flags.push(format!("--cpus-per-task={}", request.cores_per_task()));
     flags.extend(nodes.map(|nodes| format!("--nodes={nodes}")));
     flags.extend(request.memory_mb.map(|size| match nodes {
         Some(nodes) => format!("--mem={}M", size.div_ceil(nodes.into())),
         None if size == 0 => "--mem=0".into(),
-        None => format!("--mem-per-cpu={}M", size.div_ceil((*cores).into())),
+        None => format!("--mem-per-cpu={}M", size.div_ceil(request.slots().into())),
     }));
     flags.extend(request.wall_time_s.map(|seconds| format!("--time={}", seconds.div_ceil(60))));
     let kind = request.gpu_type.map(|kind| format!("{kind}:")).unwrap_or_default();
@@ -43,7 +62,7 @@ fn flags(request: &Request) -> Result<Vec<String>> {
         _ => format!("--gpus={kind}{gpus}"),
     }));
     flags.extend(request.exclusive.then(|| "--exclusive".into()));
-    Ok(flags)
+    flags
 }
 
 fn sighting(id: &str, name: &str, state: &str, reason: Option<&str>, node: &str) -> Sighting {
@@ -78,58 +97,18 @@ fn sighting(id: &str, name: &str, state: &str, reason: Option<&str>, node: &str)
 
 impl System for Slurm {
     fn submit(&self, request: &Request) -> Result<Submission> {
-        let header = request.options.iter().map(|option| format!("#SBATCH {option}")).collect();
+        let header = directives("#SBATCH", &request.options)?;
         // With anything but ALL, Slurm starts a login shell for each job and `srun` loses its
         // environment. The wrapper takes out what is not the job's.
         let command = Code::new("sbatch --parsable --no-requeue --export=ALL")
-            .words(flags(request)?)
-            .word(format!("{}.sh", request.token));
+            .words(flags(request))
+            .word(request.script());
         Ok(Submission { header, submit_file: None, command })
     }
 
     fn read_answer(&self, reply: &Reply) -> Answer {
         let ids = reply.stdout.lines().filter_map(|line| line.trim().split(';').next());
-        match ids.rev().find(|id| id.parse::<u64>().is_ok()) {
-            Some(id) if reply.is_ok() => Answer::Accepted(id.into()),
-            _ if reply.is_ok() => Answer::Unclear,
-            _ if reply.mentions(&[
-                "(connect failure)",
-                "DNS SRV lookup",
-                "configuration source",
-            ]) =>
-            {
-                Answer::Unreachable
-            }
-            _ if reply.mentions(&[
-                "Socket timed out",
-                "Unable to contact slurm controller",
-                "Zero Bytes were transmitted",
-                "Transport endpoint",
-                "Connection reset",
-                "Communication",
-                "Unexpected message received",
-                "Unexpected missing socket",
-            ]) =>
-            {
-                Answer::Unclear
-            }
-            _ if reply.mentions(&[
-                "(inactive or drain)",
-                "MaxSubmitJob",
-                "GrpSubmitJob",
-                "temporarily",
-                "try again",
-                "standby mode",
-                "Munge",
-                "authentication error",
-                "I/O error writing script",
-                "submissions disabled",
-            ]) =>
-            {
-                Answer::Busy
-            }
-            _ => Answer::Refused,
-        }
+        COMPLAINTS.judge(reply, ids.rev().find(|id| is_number(id)))
     }
 
     fn scan(&self, user: &str, _: &[&str]) -> Code {
@@ -170,7 +149,7 @@ impl System for Slurm {
 
     fn capacity(&self) -> Option<Code> {
         let sinfo = Code::new("sinfo --noheader --Node --format='%N %C'");
-        Some(sinfo.words(self.partition.iter().map(|name| format!("--partition={name}"))))
+        Some(sinfo.words(self.0.partition.iter().map(|name| format!("--partition={name}"))))
     }
 
     fn read_capacity(&self, reply: &Reply) -> Result<Capacity> {
@@ -182,9 +161,7 @@ impl System for Slurm {
                 line.rsplit(' ').next().unwrap_or_default().split('/').map(str::parse::<u32>);
             let (_, idle, _, all) =
                 counts.flatten().collect_tuple().context("sinfo is not understood")?;
-            capacity.nodes += 1;
-            capacity.cores += u64::from(all);
-            capacity.free_cores += u64::from(idle);
+            capacity.add_node(all, idle);
         }
         Ok(capacity)
     }
