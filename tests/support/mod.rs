@@ -6,6 +6,7 @@
 pub mod background;
 pub mod clusters;
 pub mod diary;
+pub mod standin;
 
 use std::ffi::OsStr;
 use std::fs;
