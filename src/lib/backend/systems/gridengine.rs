@@ -17,6 +17,8 @@ const COMPLAINTS: Complaints = Complaints {
     busy: &["jobs are allowed per", "try again"],
 };
 const TOO_MANY_JOBS: i32 = 25;
+/// Parts of names such as `mem_free` and `np_load_avg`, and the short forms of the usual ones.
+const LOAD_VALUES: [&str; 5] = ["_free", "_used", "load_", "mf=", "vf="];
 
 pub struct GridEngine(pub Queue);
 
@@ -71,13 +73,14 @@ fn listed(job: Node) -> Option<Sighting> {
     Some(Sighting {
         id: child(job, "JB_job_number")?.into(),
         name: child(job, "JB_name").map(str::to_owned),
+        words: (standing == Standing::Held).then(|| format!("a hold is set ({state})")),
         standing,
         node: child(job, "queue_name").and_then(host_of).map(str::to_owned),
         ..Sighting::default()
     })
 }
 
-/// From `qstat -j`, which does not give the state.
+/// From `qstat -j`, which tells only whether a job is in error.
 fn detailed(record: &str) -> Option<Sighting> {
     let error = record.lines().find(|line| line.starts_with("error reason"));
     // A task's number, a time and a process come before the reason.
@@ -85,8 +88,8 @@ fn detailed(record: &str) -> Option<Sighting> {
     Some(Sighting {
         id: field(record, "job_number", ':')?.into(),
         name: field(record, "job_name", ':').map(str::to_owned),
-        standing: if error.is_some() { Standing::Stuck } else { Standing::Held },
-        words: Some(error.map_or("a hold is set", |(_, reason)| reason.trim()).into()),
+        standing: if error.is_some() { Standing::Stuck } else { Standing::Waiting },
+        words: error.map(|(_, reason)| reason.trim().into()),
         ..Sighting::default()
     })
 }
@@ -135,7 +138,12 @@ impl System for GridEngine {
         // qsub takes directives from the whole script, so their mark is one that no job can guess.
         let mark = format!("#{}", request.token);
         // Without `-w e` an impossible job waits for ever. It comes first, for a site to undo.
-        let mut options = [&["-w e"], &request.options[..]].concat();
+        // That check ignores what hosts measure, and would refuse any job that asks for it.
+        let resources = self.resources(request)?.join(",");
+        let mut asked = request.options.iter().copied().chain([resources.as_str()]);
+        let is_checked = !asked.any(|it| LOAD_VALUES.iter().any(|name| it.contains(name)));
+        let mut options = Vec::from_iter(is_checked.then_some("-w e"));
+        options.extend(&request.options);
         if request.takes_whole_nodes() {
             options.push(self.0.exclusive_option.as_deref().unwrap_or("-l exclusive=true"));
         }
@@ -143,7 +151,7 @@ impl System for GridEngine {
             .words(["-C", &mark, "-N", request.token, "-o", &request.log()])
             .flag("-q", request.partition)
             .flag("-A", request.account)
-            .flag("-l", Some(self.resources(request)?.join(",")).filter(|it| !it.is_empty()));
+            .flag("-l", Some(&resources).filter(|it| !it.is_empty()));
         if request.slots() > 1 {
             command =
                 command.words(["-pe", environment.unwrap_or("smp"), &request.slots().to_string()]);

@@ -1,7 +1,10 @@
 //! Slurm.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
 use anyhow::{Context, Result, ensure};
-use itertools::Itertools;
+use itertools::{Itertools, repeat_n};
 
 use super::asking::directives;
 use super::reading::{Complaints, is_number};
@@ -40,10 +43,20 @@ const COMPLAINTS: Complaints = Complaints {
 
 pub struct Slurm(pub Queue);
 
+/// Slurm reads the whole path as a pattern, even the part that it adds to a relative name. In a
+/// pattern that has a backslash, only backslashes are special.
+fn output_flag(request: &Request) -> OsString {
+    let path = request.directory.join(request.log());
+    let path = path.as_os_str().as_bytes();
+    let special = if path.contains(&b'\\') { b'\\' } else { b'%' };
+    let pattern = path.iter().flat_map(|byte| repeat_n(*byte, 1 + usize::from(*byte == special)));
+    OsString::from_vec("--output=".bytes().chain(pattern).collect())
+}
+
 /// gridmill's own options are flags, which the shell quotes and which override any directive.
 fn flags(request: &Request) -> Vec<String> {
     let (token, nodes) = (request.token, request.hosts());
-    let mut flags = vec![format!("--job-name={token}"), format!("--output={}", request.log())];
+    let mut flags = vec![format!("--job-name={token}")];
     flags.extend(request.partition.map(|name| format!("--partition={name}")));
     flags.extend(request.account.map(|name| format!("--account={name}")));
     flags.push(format!("--ntasks={}", request.tasks()));
@@ -101,6 +114,7 @@ impl System for Slurm {
         // With anything but ALL, Slurm starts a login shell for each job and `srun` loses its
         // environment. The wrapper takes out what is not the job's.
         let command = Code::new("sbatch --parsable --no-requeue --export=ALL")
+            .word(output_flag(request))
             .words(flags(request))
             .word(request.script());
         Ok(Submission { header, submit_file: None, command })

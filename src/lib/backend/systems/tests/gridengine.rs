@@ -12,6 +12,8 @@ fn requests_follow_the_sites_names() {
     let one_node = || Request { nodes: None, options: vec!["-P x"], ..full() };
     assert_asks(usual, one_node(), "#T -w e\n#T -P x\n#T -l exclusive=true\n");
     assert_asks(usual, one_node(), "-q long -A phys -l 'h_rt=5401,h_vmem=1000M,gpu=4' -pe smp 8");
+    let measured = Request { options: vec!["-l mem_free=1G"], ..plain() };
+    assert!(!asked(usual, measured).contains("-w e"));
     assert_refuses(usual, full(), "parallel_environment");
     assert_refuses(usual, Request { gpu_type: Some("a100"), ..one_node() }, "gpu_resource");
 

@@ -7,11 +7,15 @@ fn requests_become_flags() {
     let slurm = &*system("slurm", "");
     assert_eq!(
         asked(slurm, Request { options: vec!["--qos=low"], gpu_type: Some("a100"), ..full() }),
-        "#SBATCH --qos=low\nsbatch --parsable --no-requeue --export=ALL '--job-name=T' \
-         '--output=T.log' '--partition=long' '--account=phys' '--ntasks=4' '--cpus-per-task=2' \
+        "#SBATCH --qos=low\nsbatch --parsable --no-requeue --export=ALL \
+         '--output=/jobs/my dir/T.log' '--job-name=T' \
+         '--partition=long' '--account=phys' '--ntasks=4' '--cpus-per-task=2' \
          '--nodes=2' '--mem=4000M' '--time=91' '--gres=gpu:a100:2' --exclusive T.sh"
     );
     assert_asks(slurm, Request { gpus: 3, ..spread() }, "'--mem-per-cpu=1000M' '--gpus=3'");
+    for (directory, pattern) in [("/a%j", "=/a%%j/"), (r"/a\%j", r"=/a\\%j/")] {
+        assert_asks(slurm, Request { directory: Path::new(directory), ..plain() }, pattern);
+    }
     assert_asks(slurm, Request { nodes: Some(3), ..plain() }, "'--ntasks=3'");
     assert_asks(slurm, Request { memory_mb: Some(0), ..plain() }, "'--mem=0M'");
 }
