@@ -8,6 +8,7 @@ mod boot;
 mod cgroups;
 mod full_disk;
 mod gres_unit;
+mod gridengine_cell;
 mod install;
 mod licence_corpus;
 mod manuals;
