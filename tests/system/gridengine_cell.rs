@@ -103,6 +103,10 @@ impl Drop for Cell {
 #[ignore = "needs root and Grid Engine"]
 fn a_cell_runs_jobs_outlasts_its_qmaster_and_leaves_no_process() {
     let cell = Cell::new();
+    let stanza: toml::Table = cell.stanza().parse().unwrap();
+    let queues = format!("{}; qconf -sql", stanza["setup"].as_str().unwrap());
+    Command::new("sh").args(["-c", &queues]).assert().stdout("all.q\n");
+
     let submit = |line| {
         cell.output("qsub", &["-terse", "-N", "job", "-cwd", "-pe", "smp", "2", "-b", "y", line])
     };
