@@ -1,6 +1,7 @@
 //! Reading what people write about jobs: JSON descriptions, scripts, file name patterns, times.
 
 pub mod begin;
+pub mod directives;
 pub mod json;
 pub mod pattern;
 pub mod script;

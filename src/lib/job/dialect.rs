@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Bytes;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Dialect {
@@ -48,4 +50,10 @@ pub struct Directives {
     /// For the script's own system only. Each is one option, as it would follow the mark.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passed: Vec<String>,
+    /// Grid Engine's, as the script names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parallel_environment: Option<String>,
+    /// Where it was submitted from, if it runs elsewhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submit_directory: Option<Bytes>,
 }

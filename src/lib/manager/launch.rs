@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::control::Control;
+use crate::describe::directives;
 use crate::describe::streams::Streams;
 use crate::job::{Accepted, AttemptId, Bytes, Digest, GRANT_VARIABLES};
 use crate::schedule::NodeSpec;
@@ -101,6 +102,9 @@ impl Launcher {
             worker::marker(self.control.site_id(), attempt).as_str().into(),
         ];
         variables.extend(id.task.map(|task| variable("GRIDMILL_TASK_ID", task.to_string())));
+        let expected =
+            directives::variables(&prepared.accepted.description, id, cores, Some(&node.name));
+        variables.extend(expected.iter().map(|it| variable(it.name, &it.value.0)));
         if let Some(terms) = &prepared.accepted.terms {
             variables
                 .extend(terms.needs.variables(choice).map(|(name, text)| variable(name, text)));
@@ -153,6 +157,7 @@ impl Launcher {
             };
         let is_replaced = |name: &[u8]| {
             OWN_VARIABLES.iter().chain(&GRANT_VARIABLES).any(|own| own.as_bytes() == name)
+                || directives::variable_names(description).any(|own| own.as_bytes() == name)
                 || (name == VISIBLE_GPUS.as_bytes() && !node.gpus.is_empty())
         };
         let mut environment: Vec<Bytes> = (self.environment.insert(stored).1)
