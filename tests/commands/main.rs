@@ -9,6 +9,7 @@ mod bad_input;
 mod crashes;
 mod damage;
 mod dependencies;
+mod job_scripts;
 mod licences;
 mod limits;
 mod listing;

@@ -1,10 +1,13 @@
-//! Reading what people write about jobs: JSON descriptions, scripts, file name patterns, times.
+//! Reading what people write about jobs: JSON descriptions, scripts and their directives, file name
+//! patterns, sizes and times.
 
 pub mod begin;
 pub mod directives;
+pub mod exports;
 pub mod json;
 pub mod pattern;
 pub mod script;
+pub mod size;
 pub mod streams;
 
 /// The most that one description or script may hold.

@@ -6,8 +6,6 @@ use std::path::Path;
 
 use super::{BYTE_ORDER_MARK, lines};
 
-const DIRECTIVES: [&str; 5] = ["#SBATCH", "#BSUB", "#PBS", "#$", "#GM"];
-
 pub fn is_text(head: &[u8]) -> bool {
     !head.iter().take(512).any(|byte| *byte == 0)
 }
@@ -15,7 +13,11 @@ pub fn is_text(head: &[u8]) -> bool {
 /// Whether an editor has saved it in a way that the kernel and the shell cannot run.
 pub fn needs_cleaning(text: &[u8]) -> bool {
     let first_line = text.split(|byte| *byte == b'\n').next().unwrap_or_default();
-    text.starts_with(BYTE_ORDER_MARK) || first_line.ends_with(b"\r")
+    text.starts_with(BYTE_ORDER_MARK) || first_line.ends_with(b"\r") || line_end(text) == b'\r'
+}
+
+fn line_end(text: &[u8]) -> u8 {
+    if !text.contains(&b'\n') && text.contains(&b'\r') { b'\r' } else { b'\n' }
 }
 
 /// The script as a Unix editor would have saved it. One whose first line is clean is left
@@ -25,20 +27,9 @@ pub fn clean(text: Vec<u8>) -> Vec<u8> {
         return text;
     }
     let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text);
-    let lines = text.split(|byte| *byte == b'\n');
+    let end = line_end(text);
+    let lines = text.split(|byte| *byte == end);
     lines.map(|line| line.strip_suffix(b"\r").unwrap_or(line)).collect::<Vec<_>>().join(&b'\n')
-}
-
-/// The kind of batch directive in the opening comments, if there is one.
-pub fn directive(text: &[u8]) -> Option<&'static str> {
-    lines(text).map(<[u8]>::trim_ascii_start).take_while(|line| line.starts_with(b"#")).find_map(
-        |line| {
-            DIRECTIVES.into_iter().find(|mark| {
-                let options = line.strip_prefix(mark.as_bytes());
-                options.is_some_and(|options| options.trim_ascii_start().starts_with(b"-"))
-            })
-        },
-    )
 }
 
 /// Whether it is a job description, given where a program belongs.
@@ -70,15 +61,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_script_saved_on_windows_is_rewritten() {
+    fn only_a_script_saved_on_another_system_is_rewritten() {
+        assert_eq!(clean("#!/bin/sh\recho".into()), b"#!/bin/sh\necho");
         assert_eq!(clean("\u{feff}#!/bin/sh\r\necho\r\n".into()), b"#!/bin/sh\necho\n");
         assert_eq!(clean("#!/bin/sh\ndata\r\n".into()), b"#!/bin/sh\ndata\r\n");
-    }
-
-    #[test]
-    fn directives_count_only_in_the_opening_comments() {
-        assert_eq!(directive(b"#!/bin/sh\n\n#SBATCH -c 2\nrun"), Some("#SBATCH"));
-        assert_eq!(directive(b"#!/bin/sh\n#$Id: x$\nrun\n#PBS -q a"), None);
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::directives::in_our_notation;
 use super::pattern::{self, Fields};
 use crate::job::{Accepted, Bytes, JobId, OpenMode};
 
@@ -58,11 +59,13 @@ impl Streams {
             let path = pattern.map_or_else(|| default(work_directory, id, stream).into(), resolve);
             Sink { path, earlier }
         };
-        let stdout = sink(description.stdout.as_ref(), "stdout");
-        let stderr = (description.stderr.is_some() || description.stdout.is_none())
-            .then(|| sink(description.stderr.as_ref(), "stderr"))
+        let [stdin, output, error] = [&description.stdin, &description.stdout, &description.stderr]
+            .map(|name| name.as_ref().map(|name| in_our_notation(description, name)));
+        let stdout = sink(output.as_ref(), "stdout");
+        let stderr = (error.is_some() || output.is_none())
+            .then(|| sink(error.as_ref(), "stderr"))
             .filter(|stderr| stderr.path.as_path() != stdout.path.as_path());
-        Streams { stdin: description.stdin.as_ref().map(resolve), stdout, stderr }
+        Streams { stdin: stdin.as_ref().map(resolve), stdout, stderr }
     }
 
     pub fn stderr_path(&self) -> &Bytes {

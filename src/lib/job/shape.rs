@@ -54,9 +54,9 @@ impl FromStr for Gpus {
 
     fn from_str(text: &str) -> Result<Gpus> {
         let number = |part: &str| {
-            part.trim().parse::<f64>().map_err(|_| {
-                anyhow!("{text:?} is not a number of GPUs (write 2, 0.5 or 1/3, without a type)")
-            })
+            part.trim()
+                .parse::<f64>()
+                .map_err(|_| anyhow!("{text:?} is not a number of GPUs (write 2, 0.5 or 1/3)"))
         };
         let (above, below) = text.split_once('/').unwrap_or((text, "1"));
         Gpus::try_from(number(above)? / number(below)?)

@@ -1,5 +1,7 @@
 //! `submit`: where the jobs come from, and what happens once they are accepted.
 
+mod job_script;
+mod named_parents;
 mod options;
 mod prepare;
 
@@ -18,8 +20,9 @@ use super::gm_wait::Waiter;
 use super::output::Console;
 use super::table::Table;
 use super::{Parse, Place, Usage};
+use crate::describe::size::Size;
 use crate::describe::{self, MAX_DESCRIPTION_BYTES, json};
-use crate::job::{Bytes, Description, JobId};
+use crate::job::{Bytes, Description, JobId, counted};
 use crate::site::{Action, Draft, Selection, Site, Submission};
 use crate::sys::files::PathContext;
 use crate::sys::host;
@@ -28,6 +31,8 @@ use options::Options;
 use prepare::Preparer;
 
 const MAX_LINES_BYTES: usize = 1 << 30;
+/// A longer one would swamp the table.
+const SHOWN_SCRIPT_BYTES: usize = 80;
 
 /// Submit a job, and print its id
 ///
@@ -39,6 +44,10 @@ const MAX_LINES_BYTES: usize = 1 << 30;
 /// place with its arguments untouched. A script is copied at submission instead if it comes from
 /// standard input or --script, has batch directives, was saved with CRLF, or is text without
 /// execute permission. One with no #! line runs under /bin/sh.
+///
+/// A script's #SBATCH, #BSUB, #PBS or #$ lines are read as their own system reads them, and it
+/// gets that system's variables, such as SLURM_ARRAY_TASK_ID, in any queue. Lines that begin with
+/// #GM hold flags of this command. Flags override #GM lines, which override the others.
 ///
 /// File names may hold %j (the id), %A (the job number), %a (the task index; %4a pads it), %x (the
 /// name), %u (the user), %N (the node) and %%. Missing directories in a relative name are made.
@@ -119,19 +128,28 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let mut preparer = Preparer::new()?;
     let (several, mut drafts) = (jobs.len() > 1, Vec::with_capacity(jobs.len()));
     for mut job in jobs.drain(..) {
-        arguments.options.apply(&mut job)?;
+        options::apply(&[&arguments.options], Size::default(), &mut job)?;
         job.lines = lines.clone().or(job.lines);
+        // A description is complete as it stands.
+        if arguments.file.is_none() {
+            job = job_script::describe(&job, &arguments.options, &mut preparer)?.unwrap_or(job);
+        }
         let program = job
             .validate()
+            .and_then(|()| preparer.anchor_staged_files(&mut job))
             .and_then(|()| if arguments.dry_run { Ok(None) } else { preparer.prepare(&mut job) });
         let program = if several {
             program.with_context(|| format!("description {}", drafts.len() + 1))
         } else {
             program
         }?;
+        if arguments.file.is_some() {
+            preparer.warn_of_unread_directives(&job);
+        }
         drafts.push(Draft { description: job, program });
     }
     if arguments.dry_run {
+        warn(&preparer.warnings, console);
         return drafts
             .iter()
             .try_for_each(|draft| print_description(&draft.description, arguments.json, console));
@@ -140,13 +158,18 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     // Before the job exists, so that no Ctrl-C can leave it running unattended.
     let signals =
         arguments.attach.then(|| Signals::catch(&[Signal::SIGINT, Signal::SIGTERM])).transpose()?;
+    let mut site = arguments.place.open()?;
+    if let (None, [Draft { description, .. }]) = (&arguments.file, &mut drafts[..])
+        && description.directives.is_some()
+    {
+        preparer.warnings.extend(named_parents::resolve(description, &mut *site)?);
+    }
     let submission = Submission {
         jobs: drafts,
         environment,
         umask: host::umask(),
         interactive: io::stderr().is_terminal(),
     };
-    let mut site = arguments.place.open()?;
     let receipt = site.submit(submission)?;
     let ids: Vec<JobId> = receipt.jobs.map(JobId::whole).collect();
     for id in ids.iter().filter(|_| !arguments.attach) {
@@ -162,11 +185,7 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         flushed => flushed
             .with_context(|| format!("job {} is accepted, but its id cannot be printed", ids[0]))?,
     }
-    preparer
-        .warnings
-        .iter()
-        .chain(&receipt.warnings)
-        .for_each(|warning| console.say(format_args!("warning: {warning}")));
+    warn(preparer.warnings.iter().chain(&receipt.warnings), console);
     if arguments.verbose {
         console.say(format_args!("job {} writes to {}", ids[0], site.inspect(ids[0])?.stdout));
     }
@@ -180,6 +199,10 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         console.status = waiter.conclude(console);
     }
     Ok(())
+}
+
+fn warn<'a>(warnings: impl IntoIterator<Item = &'a String>, console: &mut Console) {
+    warnings.into_iter().for_each(|warning| console.say(format_args!("warning: {warning}")));
 }
 
 fn attach(
@@ -296,6 +319,9 @@ fn print_description(job: &Description, as_json: bool, console: &mut Console) ->
     let fields: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(job)?)?;
     for (key, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
         match value.as_str() {
+            Some(text) if key == "script" && text.len() > SHOWN_SCRIPT_BYTES => {
+                table.cell(key).cell(counted(text.lines().count(), "line"))
+            }
             Some(text) => table.cell(key).cell(text),
             None => table.cell(key).cell(value),
         };

@@ -1,19 +1,21 @@
 //! The flags that describe a job. Those that `sbatch` has keep its spelling and meaning.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::cli::Usage;
 use crate::cli::request::Request;
-use crate::describe::begin;
+use crate::describe::size::{self, Each, Size, TypedGpus};
+use crate::describe::{begin, exports};
 use crate::job::units::{parse_megabytes, parse_seconds};
 use crate::job::{
-    ArraySpec, Bytes, Condition, Dependency, Description, Gpus, OpenMode, Relation, Time,
+    ArraySpec, Bytes, Condition, Dependency, Description, Input, OpenMode, Output, Relation, Time,
 };
 
 const RESOURCES: &str = "Resources";
@@ -34,6 +36,9 @@ pub struct Options {
     /// Record its usage under this account, which is also its project in the pool
     #[arg(short = 'A', long)]
     account: Option<String>,
+    /// Give this option to the queue's batch system, in that system's syntax; may be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    batch_option: Vec<String>,
 
     /// Cores for each process
     #[arg(short, long, alias = "cores", value_name = "N", help_heading = RESOURCES)]
@@ -41,8 +46,11 @@ pub struct Options {
     /// Book cores for this many processes; the command still runs once
     #[arg(short, long, value_name = "N", help_heading = RESOURCES)]
     ntasks: Option<NonZeroU32>,
+    /// The same, for each node
+    #[arg(long, value_name = "N", help_heading = RESOURCES)]
+    ntasks_per_node: Option<NonZeroU32>,
     /// Nodes; a local queue takes only 1
-    #[arg(short = 'N', long, value_name = "N", value_parser = least_nodes, help_heading = RESOURCES)]
+    #[arg(short = 'N', long, value_name = "N", value_parser = size::least, help_heading = RESOURCES)]
     nodes: Option<NonZeroU32>,
     /// Memory, booked and enforced: MiB, or 500M, 8G; 0 is all of the node's
     #[arg(long, value_name = "SIZE", value_parser = parse_megabytes, allow_hyphen_values = true, help_heading = RESOURCES)]
@@ -53,12 +61,12 @@ pub struct Options {
     /// Time limit: minutes, or 90s, 2h, 1:30:00, 1-12:00:00; 0 is none
     #[arg(short, long, value_parser = parse_seconds, allow_negative_numbers = true, help_heading = RESOURCES)]
     time: Option<u64>,
-    /// GPUs: a whole number, or a share of one such as 0.5
-    #[arg(short = 'G', long, value_name = "N", help_heading = RESOURCES)]
-    gpus: Option<Gpus>,
-    /// The same, written gpu:N
-    #[arg(long, value_name = "gpu:N", value_parser = gres, conflicts_with = "gpus", help_heading = RESOURCES)]
-    gres: Option<Gpus>,
+    /// GPUs: a whole number, or a share of one such as 0.5; only a batch system heeds the type
+    #[arg(short = 'G', long, value_name = "[TYPE:]N", help_heading = RESOURCES)]
+    gpus: Option<TypedGpus>,
+    /// The same, for each node
+    #[arg(long, value_name = "gpu[:TYPE]:N", value_parser = gres, conflicts_with = "gpus", help_heading = RESOURCES)]
+    gres: Option<TypedGpus>,
     /// Take every core of the node
     #[arg(long, help_heading = RESOURCES)]
     exclusive: bool,
@@ -84,6 +92,16 @@ pub struct Options {
     /// HOME, USER, LOGNAME, SHELL and a plain PATH
     #[arg(long, value_name = "LIST", help_heading = FILES)]
     export: Vec<OsString>,
+    /// Run it in a directory of its own, with a copy of this file or directory; may be repeated
+    #[arg(long, value_name = "[NAME=]PATH", value_parser = OsStringValueParser::new().try_map(input), help_heading = FILES)]
+    stage_in: Vec<Input>,
+    /// Run it in a directory of its own, and afterwards copy this file or directory from there to
+    /// PATH, or to the same name here; may be repeated
+    #[arg(long, value_name = "NAME[=PATH]", value_parser = OsStringValueParser::new().map(output), help_heading = FILES)]
+    stage_out: Vec<Output>,
+    /// Run it in a directory of its own, even if it stages no file
+    #[arg(long, help_heading = FILES)]
+    scratch: bool,
 
     /// After these jobs have finished; if one does not, this job fails
     #[arg(long, alias = "after-ok", value_name = "IDS", help_heading = WHEN)]
@@ -121,20 +139,37 @@ pub struct Options {
     no_requeue: bool,
 }
 
-/// `sbatch` takes a range, of which the least is what is needed.
-fn least_nodes(text: &str) -> Result<NonZeroU32> {
-    let span: crate::job::Span = text.parse()?;
-    NonZeroU32::new(span.first).context("a job needs at least 1 node")
+fn gres(text: &str) -> Result<TypedGpus> {
+    TypedGpus::from_gres(text)?.with_context(|| {
+        let name = text.split(':').next().unwrap_or(text);
+        format!("{name:?} is no resource of a node, as gpu is; ask for a shared one with -r")
+    })
 }
 
-fn gres(text: &str) -> Result<Gpus> {
-    match text.to_lowercase().split_once(':').unwrap_or((&text.to_lowercase(), "1")) {
-        ("gpu", count) => count.parse(),
-        ("none", _) => Ok(Gpus::default()),
-        (other, _) => {
-            bail!("{other:?} is no resource of a node, as gpu is; ask for a shared one with -r")
+/// What is on either side of the first `=`.
+fn name_and_path(text: &OsStr) -> Option<(&Path, &Path)> {
+    let (name, path) = text.as_bytes().split_at(memchr::memchr(b'=', text.as_bytes())?);
+    Some((OsStr::from_bytes(name).as_ref(), OsStr::from_bytes(&path[1..]).as_ref()))
+}
+
+fn input(text: OsString) -> Result<Input> {
+    let whole = Path::new(&text);
+    // A name is never absolute, so there the `=` is part of the path.
+    let (name, source) = (name_and_path(&text).filter(|_| whole.is_relative()))
+        .or_else(|| Some((whole.file_name()?.as_ref(), whole)))
+        .context("it ends in no name; write NAME=PATH")?;
+    Ok(Input { name: name.to_owned().into(), source: source.to_owned().into() })
+}
+
+fn output(text: OsString) -> Output {
+    let (name, target) = match name_and_path(&text) {
+        Some((name, path)) if path.as_os_str().as_bytes().ends_with(b"/") => {
+            (name, path.join(name.file_name().unwrap_or_default()))
         }
-    }
+        Some((name, path)) => (name, path.into()),
+        None => (text.as_ref(), text.clone().into()),
+    };
+    Output { name: name.to_owned().into(), target: target.into() }
 }
 
 fn begin_time(text: &str) -> Result<Time> {
@@ -145,16 +180,32 @@ fn replace<T>(field: &mut Option<T>, given: Option<T>) {
     *field = given.or(field.take());
 }
 
+/// Overrides what the description and `size` say with each set of flags in turn.
+pub fn apply(layers: &[&Options], size: Size, job: &mut Description) -> Result<()> {
+    layers.iter().fold(size, |below, layer| layer.size().over(below)).apply(job)?;
+    let memory = job.memory_mb;
+    for layer in layers {
+        layer.apply_all_but_size(job)?;
+        // The queue's default would not be the number that the memory was reckoned for.
+        if layer.mem_per_cpu.is_some() {
+            job.cores.get_or_insert(1);
+        }
+        // A request for resources may have named the memory too.
+        if layer.mem.or(layer.mem_per_cpu).is_some() {
+            job.memory_mb = memory;
+        }
+    }
+    Ok(())
+}
+
 impl Options {
-    /// Overrides what the description says with what was given.
-    pub fn apply(&self, job: &mut Description) -> Result<()> {
+    fn apply_all_but_size(&self, job: &mut Description) -> Result<()> {
         let path = |given: &Option<PathBuf>| given.clone().map(Bytes::from);
         replace(&mut job.name, self.job_name.clone());
         replace(&mut job.array, self.array.clone());
         replace(&mut job.queue, self.partition.clone());
         replace(&mut job.account, self.account.clone());
         replace(&mut job.wall_time_s, self.time);
-        replace(&mut job.gpus, self.gpus.or(self.gres));
         replace(&mut job.stdin, path(&self.input));
         replace(&mut job.stdout, path(&self.output));
         replace(&mut job.stderr, path(&self.error));
@@ -171,52 +222,34 @@ impl Options {
         job.priority = self.priority.unwrap_or(job.priority);
         job.retries = self.retries.unwrap_or(job.retries);
         job.retry_delay_s = self.retry_delay.unwrap_or(job.retry_delay_s);
-        self.apply_size(job)?;
-        let memory = job.memory_mb.filter(|_| self.mem.or(self.mem_per_cpu).is_some());
+        job.batch_options.extend_from_slice(&self.batch_option);
+        job.scratch |= self.scratch;
+        job.inputs.retain(|old| self.stage_in.iter().all(|new| new.name != old.name));
+        job.inputs.extend_from_slice(&self.stage_in);
+        job.outputs.retain(|old| self.stage_out.iter().all(|new| new.name != old.name));
+        job.outputs.extend_from_slice(&self.stage_out);
         self.request.apply(job)?;
-        replace(&mut job.memory_mb, memory);
-        self.apply_export(job).map_err(|error| Usage(format!("--export: {error}")))?;
+        if !self.export.is_empty() {
+            let items = self.export.iter().flat_map(|list| list.as_bytes().split(|it| *it == b','));
+            exports::apply(items, job).map_err(|error| Usage(format!("--export: {error}")))?;
+        }
         self.apply_dependency(job).map_err(|error| Usage(error.to_string()).into())
     }
 
-    fn apply_size(&self, job: &mut Description) -> Result<()> {
-        let [each, processes, nodes] =
-            [self.cpus_per_task, self.ntasks, self.nodes].map(|it| it.map(u32::from));
-        replace(&mut job.nodes, nodes);
-        if each.or(processes).is_some() || nodes > Some(1) {
-            let before = job.cores.map(|cores| cores.div_ceil(job.processes.unwrap_or(1).max(1)));
-            replace(&mut job.processes, processes);
-            let cores =
-                each.or(before).unwrap_or(1).checked_mul(job.processes.or(job.nodes).unwrap_or(1));
-            job.cores = Some(cores.context("that many cores cannot be counted")?);
+    fn size(&self) -> Size {
+        let each = |count: Option<NonZeroU32>, each| count.map(|count| (count.get(), each));
+        Size {
+            nodes: self.nodes.map(u32::from),
+            processes: self.ntasks.map(u32::from),
+            processes_each: each(self.ntasks_per_node, Each::Node),
+            cores: each(self.cpus_per_task, Each::Process),
+            memory_mb: self.mem.zip(Some(Each::Node)).or(self.mem_per_cpu.zip(Some(Each::Core))),
+            gpus: self
+                .gpus
+                .clone()
+                .zip(Some(Each::Job))
+                .or(self.gres.clone().zip(Some(Each::Node))),
         }
-        replace(
-            &mut job.memory_mb,
-            self.mem.map(|size| size.saturating_mul(job.nodes.unwrap_or(1).into())),
-        );
-        if let Some(size) = self.mem_per_cpu {
-            job.memory_mb = Some(size.saturating_mul((*job.cores.get_or_insert(1)).into()));
-        }
-        Ok(())
-    }
-
-    fn apply_export(&self, job: &mut Description) -> Result<()> {
-        job.clean_environment |= !self.export.is_empty();
-        let items = self.export.iter().flat_map(|list| list.as_bytes().split(|byte| *byte == b','));
-        for item in items.filter(|item| !item.is_empty()) {
-            let mut parts = item.splitn(2, |byte| *byte == b'=');
-            let name = str::from_utf8(parts.next().unwrap_or_default())
-                .context("a name is not UTF-8")?
-                .trim();
-            match parts.next() {
-                None if name.eq_ignore_ascii_case("all") => job.clean_environment = false,
-                None if name.eq_ignore_ascii_case("none") => {}
-                value => {
-                    drop(job.environment.insert(name.into(), value.map(|it| Bytes(it.into()))))
-                }
-            }
-        }
-        Ok(())
     }
 
     fn apply_dependency(&self, job: &mut Description) -> Result<()> {

@@ -10,13 +10,16 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
+use crate::describe::directives::{first_mark, in_our_notation};
 use crate::describe::{MAX_DESCRIPTION_BYTES, script};
-use crate::job::{Bytes, Description};
+use crate::job::{Bytes, Description, Dialect};
 use crate::sys::files::{self, PathContext};
 use crate::sys::process::is_executable;
 
 /// Enough of a program to tell what kind it is.
 const HEAD_BYTES: usize = 8 << 10;
+/// How much of an executable text is searched for directives.
+const SEARCHED_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 enum Runnable {
@@ -45,32 +48,98 @@ impl Preparer {
         Ok(Preparer { here: logical.unwrap_or(physical), programs, directories, warnings })
     }
 
+    /// A path as it is meant here: `~` is the home directory.
+    fn absolute(&self, path: &Bytes) -> PathBuf {
+        let path = under_home(path)
+            .map_or_else(|| self.here.join(path.as_path()), |(home, rest)| home.join(rest));
+        path.components().collect()
+    }
+
+    fn directory_of(&self, job: &Description) -> PathBuf {
+        job.directory.as_ref().map_or_else(|| self.here.clone(), |it| self.absolute(it))
+    }
+
+    /// The name of a stream's file, made absolute if it is not meant from the job's directory.
+    fn stream_name(&self, job: &Description, name: &Bytes) -> Bytes {
+        let is_pbs = job.directives.as_ref().is_some_and(|it| it.dialect == Dialect::Pbs);
+        let from_here = || is_pbs.then(|| (self.here.clone(), name.as_path()));
+        let Some((base, rest)) = under_home(name).or_else(from_here) else { return name.clone() };
+        let literal = base.as_os_str().as_encoded_bytes().split(|byte| *byte == b'%');
+        Bytes(literal.collect::<Vec<_>>().join(&b"%%"[..])).as_path().join(rest).into()
+    }
+
+    /// Where a stream's file is, if its name holds no pattern.
+    pub fn stream_path(&self, job: &Description, name: &Bytes) -> PathBuf {
+        self.directory_of(job).join(self.stream_name(job, name).as_path())
+    }
+
+    /// The job's script, if it has one that is to be copied. Whatever is wrong with its program
+    /// is for `prepare` to say.
+    pub fn script_of(&mut self, job: &Description) -> Option<Vec<u8>> {
+        match &job.script {
+            Some(text) => Some(text.0.clone()),
+            None => match self.find(job, &self.directory_of(job)) {
+                Ok(Runnable::Copied(text)) => Some(text.0),
+                // A dry run would not say why a file that is there was not read.
+                Err(error) if self.here.join(job.executable.as_path()).is_file() => {
+                    self.warnings.insert(format!("{error:#}"));
+                    None
+                }
+                _ => None,
+            },
+        }
+    }
+
+    /// For a prepared job that came from a description.
+    pub fn warn_of_unread_directives(&mut self, job: &Description) {
+        let script = job.script.as_ref().filter(|_| job.directives.is_none());
+        self.warnings.extend(script.and_then(|text| first_mark(&text.0)).map(|mark| {
+            format!("the {mark} lines of {} are not read when -f describes the job", job.executable)
+        }));
+    }
+
+    /// Staged files are named from here, wherever the job runs.
+    pub fn anchor_staged_files(&self, job: &mut Description) -> Result<()> {
+        let sources = job.inputs.iter_mut().map(|file| &mut file.source);
+        for path in sources.chain(job.outputs.iter_mut().map(|file| &mut file.target)) {
+            let is_url = memchr::memmem::find(&path.0, b"://").is_some();
+            ensure!(!is_url, "cannot stage {path}: only local files and directories can be staged");
+            *path = self.absolute(path).into();
+        }
+        Ok(())
+    }
+
     /// Makes the directory absolute and copies a script. Gives the program, if it runs in place.
     pub fn prepare(&mut self, job: &mut Description) -> Result<Option<Bytes>> {
-        let directory = job.directory.as_ref().map_or_else(
-            || self.here.clone(),
-            |it| self.here.join(it.as_path()).components().collect(),
-        );
+        let directory = self.directory_of(job);
+        [job.stdin, job.stdout, job.stderr] = [&job.stdin, &job.stdout, &job.stderr]
+            .map(|name| name.as_ref().map(|name| self.stream_name(job, name)));
+        if let Some(directives) = job.directives.as_mut().filter(|_| directory != self.here) {
+            directives.submit_directory.get_or_insert_with(|| self.here.clone().into());
+        }
         if !self.directories.contains(&directory) {
             access(&directory.join("."), AccessFlags::X_OK).cannot("run the job in", &directory)?;
             self.directories.insert(directory.clone());
         }
         for pattern in job.stdout.iter().chain(&job.stderr) {
-            check_output(&directory, pattern)?;
+            check_output(&directory, &in_our_notation(job, pattern))?;
         }
         // A job that it depends on may be what makes the file.
-        if let Some(input) = job
-            .stdin
-            .as_ref()
-            .filter(|it| !it.0.contains(&b'%') && job.dependency.is_none() && !job.hold)
-        {
-            let path = directory.join(input.as_path());
-            access(&path, AccessFlags::R_OK).cannot("read the job's input from", &path)?;
+        if job.dependency.is_none() && !job.hold {
+            let stdin = job.stdin.as_ref().map(|name| in_our_notation(job, name));
+            let inputs = stdin.iter().chain(job.inputs.iter().map(|file| &file.source));
+            for input in inputs.filter(|it| !it.0.contains(&b'%')) {
+                let path = directory.join(input.as_path());
+                access(&path, AccessFlags::R_OK).cannot("read the job's input from", &path)?;
+            }
         }
         let runnable = match job.script.take() {
-            Some(text) => self.copied(job.executable.as_path(), text.0, &directory)?,
+            Some(text) => copied(job.executable.as_path(), text.0)?,
             None => self.find(job, &directory)?,
         };
+        if let Runnable::Copied(text) = &runnable {
+            check_interpreter(job.executable.as_path(), &text.0, &directory)?;
+        }
         job.directory = Some(directory.into());
         Ok(match runnable {
             Runnable::InPlace(program) => Some(program),
@@ -116,56 +185,59 @@ impl Preparer {
             ),
             None => nearby[0].clone(),
         };
-        let runnable = self.classify(&path, directory)?;
+        let runnable = classify(&path, directory)?;
         Ok(self.programs.entry(key).or_insert(runnable).clone())
     }
+}
 
-    fn classify(&mut self, path: &Path, directory: &Path) -> Result<Runnable> {
-        let metadata = path.metadata().cannot("run", path)?;
-        ensure!(
-            metadata.is_file(),
-            "cannot run {}: it is {}",
-            path.display(),
-            if metadata.is_dir() { "a directory" } else { "not a regular file; use --script" }
-        );
-        let executable = is_executable(path);
-        let head = match files::read_head(path, HEAD_BYTES) {
-            // A program may be run without being readable.
-            Err(_) if executable => return Ok(Runnable::InPlace(path.to_owned().into())),
-            head => head?,
-        };
-        let is_text = script::is_text(&head);
-        ensure!(
-            executable || is_text,
-            "cannot run {}: it is not executable, and not a script in UTF-8; try chmod +x",
-            path.display()
-        );
-        let must_copy = script::needs_cleaning(&head)
-            || script::directive(&head).is_some()
-            || script::is_description(path, &head);
-        if is_text && (must_copy || !executable) {
-            return self.copied(path, super::read_limited(path, MAX_DESCRIPTION_BYTES)?, directory);
-        }
-        check_interpreter(path, &head, directory)?;
-        Ok(Runnable::InPlace(path.to_owned().into()))
-    }
+fn under_home(path: &Bytes) -> Option<(PathBuf, &Path)> {
+    let rest = path.as_path().strip_prefix("~").ok()?;
+    Some((std::env::home_dir()?, rest))
+}
 
-    fn copied(&mut self, origin: &Path, text: Vec<u8>, directory: &Path) -> Result<Runnable> {
-        let name = origin.display();
-        ensure!(script::is_text(&text), "{name} is not a script in UTF-8: it holds NUL bytes");
-        let text = script::clean(text);
-        ensure!(
-            !script::is_description(origin, &text),
-            "{name} looks like a job description and not a program; submit it with -f"
-        );
-        check_interpreter(origin, &text, directory)?;
-        if let Some(mark) = script::directive(&text) {
-            self.warnings.insert(format!(
-                "the {mark} lines of {name} are not read; give those options as flags"
-            ));
-        }
-        Ok(Runnable::Copied(Bytes(text)))
+fn classify(path: &Path, directory: &Path) -> Result<Runnable> {
+    let metadata = path.metadata().cannot("run", path)?;
+    ensure!(
+        metadata.is_file(),
+        "cannot run {}: it is {}",
+        path.display(),
+        if metadata.is_dir() { "a directory" } else { "not a regular file; use --script" }
+    );
+    let executable = is_executable(path);
+    let head = match files::read_head(path, HEAD_BYTES) {
+        // A program may be run without being readable.
+        Err(_) if executable => return Ok(Runnable::InPlace(path.to_owned().into())),
+        head => head?,
+    };
+    let is_text = script::is_text(&head);
+    let is_cut = is_text && head.len() == HEAD_BYTES;
+    let head = if is_cut { files::read_head(path, SEARCHED_BYTES)? } else { head };
+    ensure!(
+        executable || is_text,
+        "cannot run {}: it is not executable, and not a script in UTF-8; try chmod +x",
+        path.display()
+    );
+    let must_copy = || {
+        script::needs_cleaning(&head)
+            || first_mark(&head).is_some()
+            || script::is_description(path, &head)
+    };
+    if is_text && (!executable || must_copy()) {
+        return copied(path, super::read_limited(path, MAX_DESCRIPTION_BYTES)?);
     }
+    check_interpreter(path, &head, directory)?;
+    Ok(Runnable::InPlace(path.to_owned().into()))
+}
+
+fn copied(origin: &Path, text: Vec<u8>) -> Result<Runnable> {
+    let name = origin.display();
+    ensure!(script::is_text(&text), "{name} is not a script in UTF-8: it holds NUL bytes");
+    let text = script::clean(text);
+    ensure!(
+        !script::is_description(origin, &text),
+        "{name} looks like a job description and not a program; submit it with -f"
+    );
+    Ok(Runnable::Copied(Bytes(text)))
 }
 
 fn check_interpreter(origin: &Path, text: &[u8], directory: &Path) -> Result<()> {
