@@ -13,6 +13,7 @@ mod licence_corpus;
 mod manuals;
 mod mount;
 mod pool;
+mod script_corpus;
 mod shared_file_system;
 mod snakemake;
 mod syscalls;
