@@ -10,6 +10,7 @@ mod crashes;
 mod damage;
 mod dependencies;
 mod example_backend;
+mod job_scripts;
 mod licences;
 mod limits;
 mod listing;
