@@ -4,9 +4,14 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-packages=(bindfs cron fish git hostname mandoc mount passwd python3-venv strace systemd util-linux zsh)
+packages=(
+    bindfs cron fish git gridengine-client gridengine-exec gridengine-master hostname iproute2 mandoc
+    mount munge openssh-client openssh-server passwd python3-venv slurm-wlm strace systemd time
+    util-linux zsh
+)
 snakemake=(snakemake==9.27.2 snakemake-executor-plugin-cluster-generic==1.0.9)
 venv=$PWD/target/snakemake
+htcondor=$PWD/target/htcondor
 
 # In a subshell, so that its trap fires as soon as it is done.
 apt_install() (
@@ -42,7 +47,28 @@ if [[ $(cat "$venv/installed" 2>/dev/null) != "${snakemake[*]}" ]]; then
     echo "${snakemake[*]}" >"$venv/installed"
 fi
 
-export PATH=$venv/bin:$PATH:/usr/sbin
+# Debian has no HTCondor.
+if [[ ! -e $htcondor/installed ]]; then
+    if ! command -v micromamba >/dev/null; then
+        echo "$0: needs micromamba on PATH, to install htcondor-utils from conda-forge" >&2
+        exit 1
+    fi
+    rm -rf "$htcondor"
+    micromamba create -y -q -p "$htcondor" --override-channels -c conda-forge htcondor-utils
+    touch "$htcondor/installed"
+fi
+
+# condor_submit refuses root, and other accounts may be unable to reach the checkout, so it runs
+# from a copy. The rest of conda's bin would hide the system's programs.
+tools=$(mktemp --directory --tmpdir gridmill-tools-XXXXXX)
+trap 'rm -rf "$tools"' EXIT
+mkdir "$tools/bin" "$tools/lib"
+cp "$htcondor/bin/condor_submit" "$tools/bin"
+ldd "$htcondor/bin/condor_submit" | sed -n 's/.* => \(.*\) (0x.*/\1/p' | grep -F /target/htcondor/ |
+    xargs -d '\n' cp -t "$tools/lib"
+chmod -R a+rX "$tools"
+
+export PATH=$venv/bin:$tools/bin:$PATH:/usr/sbin
 cargo test --locked --test system -- --ignored "$@"
 # The simulations that are too long to run unoptimised.
 if (($# == 0)); then

@@ -6,6 +6,8 @@
 pub mod background;
 pub mod clusters;
 pub mod diary;
+pub mod slurm;
+pub mod sshd;
 
 use std::ffi::OsStr;
 use std::fs;

@@ -6,6 +6,7 @@ mod support;
 mod account;
 mod boot;
 mod cgroups;
+mod fixtures;
 mod full_disk;
 mod gres_unit;
 mod install;
