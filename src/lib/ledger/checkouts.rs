@@ -2,6 +2,7 @@
 //!
 //! A checkout goes to a booking of the same user and host that has room for it, and stays there.
 //! One that was seen before with no job stays outside, so a job cannot hide its user's own session.
+//! A job that waits in a batch queue has no checkouts.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -13,6 +14,8 @@ use crate::job::{Amount, Name, Time};
 
 /// Ends that are remembered while a server does not answer. Older ones then count as outside use.
 const MAX_RETURNED: usize = 1000;
+/// For each queued job. Its own are among the latest, however long it has waited.
+const MAX_CANDIDATES: usize = 32;
 
 /// Servers print hosts with or without their domain, and in either case.
 fn place(user: &str, host: &str) -> (String, String) {
@@ -119,6 +122,9 @@ impl State {
         let mut before: HashMap<u32, Vec<usize>> = HashMap::new();
         let mut places: HashMap<_, Vec<usize>> = HashMap::new();
         for (index, Seat { booking, .. }) in seats.iter_mut().enumerate() {
+            if booking.queued {
+                continue;
+            }
             for old in booking.matches.extract_if(.., |it| it.resource == *name) {
                 before.entry(old.id).or_default().push(index);
             }
@@ -135,21 +141,31 @@ impl State {
         // Those that fill a booking exactly go first, so that a large one is not split among small.
         for exact in [true, false] {
             for (checkout, left) in listed.iter().zip(&mut left) {
-                if left.is_zero() || strangers.contains(&checkout.id) {
+                if left.is_zero() {
                     continue;
                 }
                 for &index in
                     places.get(&place(&checkout.user, &checkout.host)).into_iter().flatten()
                 {
-                    if !exact || seats[index].room == *left {
+                    let may_be_its_own = !strangers.contains(&checkout.id)
+                        || seats[index].booking.candidates.contains(&checkout.id);
+                    if may_be_its_own && (!exact || seats[index].room == *left) {
                         *left = seats[index].take(name, checkout.id, *left);
                     }
                 }
             }
         }
-        for seat in seats {
+        let unmatched = listed.iter().zip(&left).filter(|(_, left)| !left.is_zero());
+        let new = Vec::from_iter(unmatched.filter(|(it, _)| !strangers.contains(&it.id)));
+        for Seat { booking, .. } in seats {
             // A fixed order, so that the same answer twice changes nothing.
-            seat.booking.matches.sort_by(|a, b| (&a.resource, a.id).cmp(&(&b.resource, b.id)));
+            booking.matches.sort_by(|a, b| (&a.resource, a.id).cmp(&(&b.resource, b.id)));
+            if booking.queued {
+                let own =
+                    new.iter().filter(|(it, _)| it.user.eq_ignore_ascii_case(&booking.ask.user));
+                booking.candidates.extend(own.map(|(checkout, _)| checkout.id));
+                booking.candidates.drain(..booking.candidates.len().saturating_sub(MAX_CANDIDATES));
+            }
         }
         left
     }

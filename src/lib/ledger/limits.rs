@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
+
 use super::member::{Booking, Member};
 use super::{Ask, State};
 use crate::config::{Consumers, Limit};
@@ -22,6 +24,7 @@ pub(super) struct Draw<'a> {
 }
 
 /// With `counted`, the job itself is left out, and only the amounts are drawn.
+/// A job that names several queues may go to any, so it draws once on the buckets of each.
 fn draws<'a>(
     limits: &[&'a Limit],
     ask: &'a Ask,
@@ -29,15 +32,13 @@ fn draws<'a>(
     counted: bool,
 ) -> Vec<Draw<'a>> {
     let mut draws = Vec::new();
-    let covering =
-        limits.iter().enumerate().filter(|(_, it)| it.covers(&ask.user, &ask.project, &ask.queue));
-    for (place, &limit) in covering {
-        let own = |consumers: &Consumers, name: &'a str| if consumers.each { name } else { "" };
-        let whose = [
-            own(&limit.users, &ask.user),
-            own(&limit.projects, &ask.project),
-            own(&limit.queues, &ask.queue),
-        ];
+    let own = |consumers: &Consumers, name: &'a str| if consumers.each { name } else { "" };
+    let covering = limits.iter().enumerate().flat_map(|(place, &limit)| {
+        let queues = ask.queue.split(',').filter(|it| limit.covers(&ask.user, &ask.project, it));
+        queues.map(|it| own(&limit.queues, it)).unique().map(move |queue| (place, limit, queue))
+    });
+    for (place, limit, queue) in covering {
+        let whose = [own(&limit.users, &ask.user), own(&limit.projects, &ask.project), queue];
         let sizes = ask.size.filter(|_| !counted).into_iter().flat_map(|size| {
             [
                 ("running jobs", limit.jobs, Amount::whole(1)),

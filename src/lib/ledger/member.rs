@@ -29,13 +29,20 @@ pub(super) struct Booking {
     pub ask: Arc<Ask>,
     pub choice: u8,
     pub hosts: Arc<[String]>,
+    /// When it was granted or, if it then stood in a batch queue, when it started.
     pub since: Time,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub queued: bool,
     pub suspended: bool,
     /// When it last continued, and so was granted again what it had given back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resumed: Option<Time>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub matches: Vec<Match>,
+    /// Checkouts that its user began while it counted as queued. Its start is learned late, so they
+    /// may prove to be its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<u32>,
 }
 
 impl Booking {
@@ -110,20 +117,26 @@ impl Member {
 fn restated_bookings(old: Option<&Member>, holds: &[Hold], now: Time) -> Vec<Booking> {
     let bookings = holds.iter().map(|hold| {
         let known = old.and_then(|member| member.booking(&hold.ticket));
-        let suspended = match hold.phase {
-            Phase::Queued | Phase::Running => false,
-            Phase::Suspending => known.is_some_and(|booking| booking.suspended),
-            Phase::Suspended => true,
+        let (queued, suspended) = match hold.phase {
+            Phase::Queued => (true, false),
+            Phase::Running => (false, false),
+            Phase::Suspending => known.map_or((false, false), |it| (it.queued, it.suspended)),
+            Phase::Suspended => (false, true),
         };
+        let same_run = known.filter(|booking| booking.queued == queued);
         Booking {
             ticket: hold.ticket.clone(),
             ask: hold.ask.clone(),
             choice: hold.choice,
             hosts: hold.hosts.clone(),
-            since: known.map_or(now, |booking| booking.since),
+            since: same_run.map_or(now, |booking| booking.since),
+            queued,
             suspended,
-            resumed: known.and_then(|booking| booking.resumed),
-            matches: known.map(|booking| booking.matches.clone()).unwrap_or_default(),
+            resumed: same_run.and_then(|booking| booking.resumed),
+            matches: same_run.map(|booking| booking.matches.clone()).unwrap_or_default(),
+            candidates: (known.filter(|booking| booking.queued || !queued))
+                .map(|booking| booking.candidates.clone())
+                .unwrap_or_default(),
         }
     });
     let mut bookings = Vec::from_iter(bookings);
@@ -177,7 +190,8 @@ impl State {
             waiters: restated_waiters(old.as_deref(), wants, now),
         };
         let before = old.iter().flat_map(|old| &old.bookings);
-        for ended in before.filter(|booking| member.booking(&booking.ticket).is_none()) {
+        // A job that its batch system has queued again has ended one run.
+        for ended in before.filter(|old| member.booking(&old.ticket).is_none_or(|it| it.queued)) {
             self.note_returned(ended, now);
         }
         self.members.insert(who.id.clone(), Arc::new(member));
@@ -230,9 +244,11 @@ impl State {
                     choice,
                     hosts,
                     since,
+                    queued: false,
                     suspended: false,
                     resumed,
                     matches,
+                    candidates: Vec::new(),
                 };
                 bookings.insert(booking.ticket.clone(), booking);
                 let next = want.claims.get(place + 1).map(|claim| &claim.ticket.job);

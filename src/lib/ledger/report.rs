@@ -17,6 +17,8 @@ pub struct ResourceRow {
     /// The last that was known.
     pub total: Option<Amount>,
     pub reserved: Amount,
+    /// Of that, for jobs that still wait in a batch queue.
+    pub queued: Amount,
     pub outside: Amount,
     pub headroom: Amount,
     /// Zero unless the state is ok.
@@ -41,6 +43,9 @@ pub struct ClusterRow {
     pub share: Option<Amount>,
     pub reserved: Amount,
     pub jobs: u64,
+    /// Of those, the units and the jobs that still wait in a batch queue.
+    pub queued: Amount,
+    pub queued_jobs: u64,
     pub waiting: Amount,
     pub waiting_jobs: u64,
     /// False once its manager has stopped or failed to answer.
@@ -57,7 +62,7 @@ pub struct JobRow {
     pub user: Name,
     pub project: Option<Name>,
     pub host: Option<String>,
-    /// running, suspended, waiting or outside.
+    /// queued, running, suspended, waiting or outside.
     pub state: String,
     /// What one job asks for, what is booked for it now, and what it has checked out.
     pub amount: Amount,
@@ -83,6 +88,7 @@ impl Ledger {
                 name: name.clone(),
                 total: stock.total,
                 reserved: stock.booked,
+                queued: clusters.clone().map(|row| row.queued).sum(),
                 outside: stock.outside,
                 headroom: stock.headroom(),
                 available: stock.available(),
@@ -123,6 +129,8 @@ impl Ledger {
                     share: shares.map(|it| it.get(&**cluster).copied().unwrap_or(Amount::whole(1))),
                     reserved: Amount::ZERO,
                     jobs: 0,
+                    queued: Amount::ZERO,
+                    queued_jobs: 0,
                     waiting: Amount::ZERO,
                     waiting_jobs: 0,
                     present: true,
@@ -134,6 +142,10 @@ impl Ledger {
                     Ok(booking) => {
                         row.reserved += booking.charge(need, resource, now);
                         row.jobs += 1;
+                        if booking.queued {
+                            row.queued += need.amount;
+                            row.queued_jobs += 1;
+                        }
                     }
                     Err(waiter) => {
                         row.waiting += need.amount.times(waiter.count);
@@ -172,8 +184,13 @@ impl Ledger {
                     let Some(resource) = self.state.resources.get(&need.name) else { continue };
                     let value = resource.reading.as_ref().map(|reading| &reading.value);
                     rows.push(JobRow {
-                        host: booking.hosts.first().cloned(),
-                        state: if booking.suspended { "suspended" } else { "running" }.into(),
+                        host: booking.hosts.first().filter(|_| !booking.queued).cloned(),
+                        state: match (booking.queued, booking.suspended) {
+                            (true, _) => "queued",
+                            (_, true) => "suspended",
+                            _ => "running",
+                        }
+                        .into(),
                         reserved: booking.charge(need, resource, now),
                         checked_out: matches!(value, Some(Value::Server { .. }))
                             .then(|| booking.matched(&need.name)),

@@ -66,6 +66,7 @@ pub struct Size {
 pub struct Ask {
     pub user: Name,
     pub project: Name,
+    /// Several, as in "a,b", until the job is placed in one of them.
     pub queue: Name,
     /// With the amounts for the whole job.
     pub needs: Needs,
@@ -77,7 +78,8 @@ impl Ask {
     /// None for a job that needs no resource and comes under none of the limits on all jobs.
     pub fn of(class: &Class, job_limits: &[Limit]) -> Option<Ask> {
         let project = class.account.as_deref().unwrap_or(DEFAULT_PROJECT);
-        let is_limited = job_limits.iter().any(|it| it.covers(&class.owner, project, &class.queue));
+        let is_limited = (class.queue.split(','))
+            .any(|queue| job_limits.iter().any(|it| it.covers(&class.owner, project, queue)));
         let Shape { cores, memory_mb, .. } = class.shape;
         (is_limited || class.terms.is_some()).then(|| Ask {
             user: class.owner.clone(),
@@ -99,7 +101,7 @@ pub struct Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
-    /// A batch system has it, and has not started it.
+    /// A batch system has it, and has not started it. Its whole amounts are held meanwhile.
     Queued,
     Running,
     /// It may not have stopped yet, so its booking stays as it is.

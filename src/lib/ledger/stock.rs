@@ -127,7 +127,7 @@ impl Booking {
     /// What it takes of the capacity: what is still due to it, or else what it has checked out.
     pub fn charge(&self, need: &Need, resource: &Resource, now: Time) -> Amount {
         let held = self.held(need, resource);
-        if !resource.is_fed() {
+        if self.queued || !resource.is_fed() {
             return held;
         }
         let granted =
@@ -155,7 +155,7 @@ impl State {
                     stock.booked += charge;
                     if is_absent || booking.suspended {
                         stock.stuck += charge;
-                    } else {
+                    } else if !booking.queued {
                         stock.running += need.amount;
                     }
                 }

@@ -87,13 +87,23 @@ fn count(amount: Amount) -> String {
 }
 
 fn resource_table(rows: Vec<ResourceRow>) -> Table {
-    let headings =
-        ["NAME", "TOTAL", "RESERVED", "OUTSIDE", "AVAILABLE", "WAITING", "POLICY", "AGE", "STATE"];
+    let headings = [
+        "NAME",
+        "TOTAL",
+        "RESERVED",
+        "OUTSIDE",
+        "AVAILABLE",
+        "WAITING",
+        "QUEUED",
+        "POLICY",
+        "AGE",
+        "STATE",
+    ];
     let mut table = Table::new(&headings, true);
     for row in rows {
         table.cell(&row.name).optional(row.total.map(count)).cell(row.reserved).cell(row.outside);
         table.optional(row.reason.is_none().then(|| count(row.available))).cell(row.waiting);
-        table.cell(row.policy).optional(row.age_s.map(show_seconds));
+        table.cell(row.queued).cell(row.policy).optional(row.age_s.map(show_seconds));
         let is_over = row.total.is_some_and(|total| row.reserved > total);
         match row.reason {
             Some(why) => table.styled(format_args!("{}: {why}", row.state), alarm()),
@@ -106,12 +116,21 @@ fn resource_table(rows: Vec<ResourceRow>) -> Table {
 }
 
 fn cluster_table(rows: Vec<ClusterRow>, now: Time) -> Table {
-    let headings =
-        ["NAME", "CLUSTER", "SHARE", "RESERVED", "JOBS", "WAITING", "WAITING_JOBS", "STATE"];
+    let headings = [
+        "NAME",
+        "CLUSTER",
+        "SHARE",
+        "RESERVED",
+        "JOBS",
+        "WAITING",
+        "WAITING_JOBS",
+        "QUEUED",
+        "STATE",
+    ];
     let mut table = Table::new(&headings, true);
     for row in rows {
         table.cell(&row.name).cell(&row.cluster).optional(row.share).cell(row.reserved);
-        table.cell(row.jobs).cell(row.waiting).cell(row.waiting_jobs);
+        table.cell(row.jobs).cell(row.waiting).cell(row.waiting_jobs).cell(row.queued);
         let silence = show_seconds(now.since(row.seen).as_secs());
         match row.present {
             true => table.cell("ok"),

@@ -23,8 +23,9 @@ use session::{Session, Whereabouts};
 /// resources with submit -r, and any other command with gres run.
 ///
 /// In the listing, RESERVED is what jobs have booked, OUTSIDE what others have taken from a licence
-/// server, and WAITING what waiting jobs ask for. A count that is stale or unknown stops new grants
-/// and ends no job. gridmill-pool(5) describes policies and limits, and gridmill-elim(7) scripts.
+/// server, and WAITING what waiting jobs ask for. QUEUED is the part of RESERVED whose jobs still
+/// wait in a batch system's queue. A count that is stale or unknown stops new grants and ends no
+/// job. gridmill-pool(5) describes policies and limits, and gridmill-elim(7) scripts.
 #[derive(Parser)]
 #[command(name = "gres", version, after_long_help = EXAMPLES)]
 pub struct Arguments {

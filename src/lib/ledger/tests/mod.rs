@@ -1,5 +1,6 @@
 //! The ledger's rules, tried with clusters that answer at once and jobs of known length.
 
+mod queued;
 mod sharing;
 mod sources;
 

@@ -3,10 +3,10 @@
 use super::*;
 use crate::config::Reports;
 
-const SERVER: &str = "[resource.x]\nsource = 'flexlm'\nserver = '1@lic'";
+pub const SERVER: &str = "[resource.x]\nsource = 'flexlm'\nserver = '1@lic'";
 
 impl World {
-    fn report(&mut self, reports: Reports, number: u64) {
+    pub fn report(&mut self, reports: Reports, number: u64) {
         let news = News::Values { values: [("x".into(), Amount::whole(number))].into(), reports };
         self.apply(&Operation::Feed { source: "elim".into(), news });
         self.settle();
@@ -24,7 +24,7 @@ impl World {
     }
 
     /// A server with three seats, that was asked so long ago.
-    fn answer(&mut self, age_ms: i64, checkouts: &[(u32, &str, &str, u64)]) {
+    pub fn answer(&mut self, age_ms: i64, checkouts: &[(u32, &str, &str, u64)]) {
         let checkouts = Vec::from_iter(checkouts.iter().map(|&(id, user, host, units)| Checkout {
             id,
             user: user.into(),
