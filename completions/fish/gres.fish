@@ -29,7 +29,7 @@ complete -c gres -n "__fish_gres_needs_command" -l dir -d 'The control directory
 complete -c gres -n "__fish_gres_needs_command" -s c -l clusters -d 'A line for each cluster that holds or waits for a resource'
 complete -c gres -n "__fish_gres_needs_command" -s j -l jobs -d 'A line for each job that holds a resource, each outside user, and each group of like jobs that waits'
 complete -c gres -n "__fish_gres_needs_command" -l json -d 'Print an object for each line'
-complete -c gres -n "__fish_gres_needs_command" -s v -l verbose -d 'List clusters and jobs too; in serve and run, say more of what happens'
+complete -c gres -n "__fish_gres_needs_command" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gres -n "__fish_gres_needs_command" -s V -l version -d 'Print version'
 complete -c gres -n "__fish_gres_needs_command" -a "list" -d 'List the resources; the default'
@@ -37,6 +37,7 @@ complete -c gres -n "__fish_gres_needs_command" -a "set" -d 'Give a resource a f
 complete -c gres -n "__fish_gres_needs_command" -a "unset" -d 'Undo `set`; a resource that no file declares goes away'
 complete -c gres -n "__fish_gres_needs_command" -a "run" -d 'Wait for resources in the same line as jobs, run a command, and free them however it ends; exits with the command\'s status (128 + signal), and never runs it again'
 complete -c gres -n "__fish_gres_needs_command" -a "serve" -d 'Run the pool\'s scripts and ask its licence servers, in the foreground, until TERM; a shared pool needs one of these, while a private pool\'s manager does it itself'
+complete -c gres -n "__fish_gres_needs_command" -a "slurm" -d 'Book the licences of one Slurm cluster\'s own jobs (sbatch -L), in the foreground, until TERM; it needs the right to make reservations, and keeps in one all that the pool has not granted'
 complete -c gres -n "__fish_gres_needs_command" -a "release" -d 'Free what a cluster holds that has stopped or vanished; make sure first that its jobs have ended'
 complete -c gres -n "__fish_gres_needs_command" -a "check" -d 'Read gridmill.toml and the policy files, and print the resources, limits and sources that they give; changes nothing, and exits with 1 if a file is wrong'
 complete -c gres -n "__fish_gres_needs_command" -a "elim" -d 'Read a licence server\'s status, and print it as ELIM reports'
@@ -46,17 +47,17 @@ complete -c gres -n "__fish_gres_using_subcommand list" -l dir -d 'The control d
 complete -c gres -n "__fish_gres_using_subcommand list" -s c -l clusters -d 'A line for each cluster that holds or waits for a resource'
 complete -c gres -n "__fish_gres_using_subcommand list" -s j -l jobs -d 'A line for each job that holds a resource, each outside user, and each group of like jobs that waits'
 complete -c gres -n "__fish_gres_using_subcommand list" -l json -d 'Print an object for each line'
-complete -c gres -n "__fish_gres_using_subcommand list" -s v -l verbose -d 'List clusters and jobs too; in serve and run, say more of what happens'
+complete -c gres -n "__fish_gres_using_subcommand list" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand list" -s h -l help -d 'Print help'
 complete -c gres -n "__fish_gres_using_subcommand set" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand set" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand set" -l json -d 'Print an object for each line'
-complete -c gres -n "__fish_gres_using_subcommand set" -s v -l verbose -d 'List clusters and jobs too; in serve and run, say more of what happens'
+complete -c gres -n "__fish_gres_using_subcommand set" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand set" -s h -l help -d 'Print help'
 complete -c gres -n "__fish_gres_using_subcommand unset" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand unset" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand unset" -l json -d 'Print an object for each line'
-complete -c gres -n "__fish_gres_using_subcommand unset" -s v -l verbose -d 'List clusters and jobs too; in serve and run, say more of what happens'
+complete -c gres -n "__fish_gres_using_subcommand unset" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand unset" -s h -l help -d 'Print help'
 complete -c gres -n "__fish_gres_using_subcommand run" -s r -l resource -d 'Shared resources, as in solver=2,db=1; an amount may end in /job, /host or /core' -r
 complete -c gres -n "__fish_gres_using_subcommand run" -s R -l rusage -d 'The same in LSF\'s form: rusage[new=1:duration=2:decay=1||old=1]' -r
@@ -71,23 +72,33 @@ complete -c gres -n "__fish_gres_using_subcommand run" -l dir -d 'The control di
 complete -c gres -n "__fish_gres_using_subcommand run" -s n -l no-wait -d 'Exit with 124 unless it is granted at once'
 complete -c gres -n "__fish_gres_using_subcommand run" -s q -l quiet -d 'Do not say why it waits'
 complete -c gres -n "__fish_gres_using_subcommand run" -l json -d 'Print an object for each line'
-complete -c gres -n "__fish_gres_using_subcommand run" -s v -l verbose -d 'List clusters and jobs too; in serve and run, say more of what happens'
+complete -c gres -n "__fish_gres_using_subcommand run" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand run" -s h -l help -d 'Print help'
 complete -c gres -n "__fish_gres_using_subcommand serve" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand serve" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand serve" -l json -d 'Print an object for each line'
-complete -c gres -n "__fish_gres_using_subcommand serve" -s v -l verbose -d 'List clusters and jobs too; in serve and run, say more of what happens'
+complete -c gres -n "__fish_gres_using_subcommand serve" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand serve" -s h -l help -d 'Print help'
+complete -c gres -n "__fish_gres_using_subcommand slurm" -l cluster -d 'This cluster\'s name in the pool, which no other Slurm cluster may have [default: $GRIDMILL_CLUSTER, or Slurm\'s ClusterName]' -r
+complete -c gres -n "__fish_gres_using_subcommand slurm" -l interval -d 'The time between looks at Slurm\'s queue' -r
+complete -c gres -n "__fish_gres_using_subcommand slurm" -l patience -d 'Give up a grant that Slurm has not used in this long, if others wait, and ask for no more for as long again' -r
+complete -c gres -n "__fish_gres_using_subcommand slurm" -l settle -d 'Keep units booked for this long after Slurm was last allowed them; it must cover the 5s that slurmctld may take to save a change' -r
+complete -c gres -n "__fish_gres_using_subcommand slurm" -l timeout -d 'End a Slurm command that takes longer' -r
+complete -c gres -n "__fish_gres_using_subcommand slurm" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand slurm" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand slurm" -l json -d 'Print an object for each line'
+complete -c gres -n "__fish_gres_using_subcommand slurm" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
+complete -c gres -n "__fish_gres_using_subcommand slurm" -s h -l help -d 'Print help'
 complete -c gres -n "__fish_gres_using_subcommand release" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand release" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand release" -l forget -d 'Also drop the resources and limits that the cluster\'s files declare'
 complete -c gres -n "__fish_gres_using_subcommand release" -l json -d 'Print an object for each line'
-complete -c gres -n "__fish_gres_using_subcommand release" -s v -l verbose -d 'List clusters and jobs too; in serve and run, say more of what happens'
+complete -c gres -n "__fish_gres_using_subcommand release" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand release" -s h -l help -d 'Print help'
 complete -c gres -n "__fish_gres_using_subcommand check" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand check" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand check" -l json -d 'Print an object for each line'
-complete -c gres -n "__fish_gres_using_subcommand check" -s v -l verbose -d 'List clusters and jobs too; in serve and run, say more of what happens'
+complete -c gres -n "__fish_gres_using_subcommand check" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand check" -s h -l help -d 'Print help'
 complete -c gres -n "__fish_gres_using_subcommand elim" -s c -l server -d 'The server, or a licence file [default: the one that the vendor\'s tool finds]' -r
 complete -c gres -n "__fish_gres_using_subcommand elim" -l command -d 'A line of shell that prints the status, in place of the vendor\'s tool' -r
@@ -100,14 +111,15 @@ complete -c gres -n "__fish_gres_using_subcommand elim" -l pool -d 'Use the pool
 complete -c gres -n "__fish_gres_using_subcommand elim" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand elim" -l once -d 'Report once, and exit with 1 if the counts, or those of a named feature, are unknown'
 complete -c gres -n "__fish_gres_using_subcommand elim" -l json -d 'Print an object for each line'
-complete -c gres -n "__fish_gres_using_subcommand elim" -s v -l verbose -d 'List clusters and jobs too; in serve and run, say more of what happens'
+complete -c gres -n "__fish_gres_using_subcommand elim" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand elim" -s h -l help -d 'Print help'
-complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve release check elim help" -f -a "list" -d 'List the resources; the default'
-complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve release check elim help" -f -a "set" -d 'Give a resource a fixed capacity, which goes over its configuration and its source until `unset`, or until its configured total changes. Lowering it ends no job'
-complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve release check elim help" -f -a "unset" -d 'Undo `set`; a resource that no file declares goes away'
-complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve release check elim help" -f -a "run" -d 'Wait for resources in the same line as jobs, run a command, and free them however it ends; exits with the command\'s status (128 + signal), and never runs it again'
-complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve release check elim help" -f -a "serve" -d 'Run the pool\'s scripts and ask its licence servers, in the foreground, until TERM; a shared pool needs one of these, while a private pool\'s manager does it itself'
-complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve release check elim help" -f -a "release" -d 'Free what a cluster holds that has stopped or vanished; make sure first that its jobs have ended'
-complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve release check elim help" -f -a "check" -d 'Read gridmill.toml and the policy files, and print the resources, limits and sources that they give; changes nothing, and exits with 1 if a file is wrong'
-complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve release check elim help" -f -a "elim" -d 'Read a licence server\'s status, and print it as ELIM reports'
-complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve release check elim help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve slurm release check elim help" -f -a "list" -d 'List the resources; the default'
+complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve slurm release check elim help" -f -a "set" -d 'Give a resource a fixed capacity, which goes over its configuration and its source until `unset`, or until its configured total changes. Lowering it ends no job'
+complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve slurm release check elim help" -f -a "unset" -d 'Undo `set`; a resource that no file declares goes away'
+complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve slurm release check elim help" -f -a "run" -d 'Wait for resources in the same line as jobs, run a command, and free them however it ends; exits with the command\'s status (128 + signal), and never runs it again'
+complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve slurm release check elim help" -f -a "serve" -d 'Run the pool\'s scripts and ask its licence servers, in the foreground, until TERM; a shared pool needs one of these, while a private pool\'s manager does it itself'
+complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve slurm release check elim help" -f -a "slurm" -d 'Book the licences of one Slurm cluster\'s own jobs (sbatch -L), in the foreground, until TERM; it needs the right to make reservations, and keeps in one all that the pool has not granted'
+complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve slurm release check elim help" -f -a "release" -d 'Free what a cluster holds that has stopped or vanished; make sure first that its jobs have ended'
+complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve slurm release check elim help" -f -a "check" -d 'Read gridmill.toml and the policy files, and print the resources, limits and sources that they give; changes nothing, and exits with 1 if a file is wrong'
+complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve slurm release check elim help" -f -a "elim" -d 'Read a licence server\'s status, and print it as ELIM reports'
+complete -c gres -n "__fish_gres_using_subcommand help; and not __fish_seen_subcommand_from list set unset run serve slurm release check elim help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

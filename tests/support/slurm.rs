@@ -79,6 +79,7 @@ impl SlurmCluster {
         let mut cluster =
             SlurmCluster { controller: None.into(), servers: Vec::new(), _ports: ports, directory };
         fs::write(cluster.config(), config).unwrap();
+        fs::create_dir(cluster.path("spool")).unwrap();
         fs::write(cluster.path("munge.key"), uuid::Uuid::new_v4().to_string()).unwrap();
         fs::set_permissions(cluster.path("munge.key"), Permissions::from_mode(0o600)).unwrap();
 

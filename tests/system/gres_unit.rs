@@ -1,13 +1,13 @@
-//! The unit for `gres serve`, judged by the real systemd.
+//! The units for `gres serve` and `gres slurm`, judged by the real systemd.
 
 use crate::CHECKOUT;
 use crate::support::Site;
 
 #[test]
 #[ignore = "needs systemd-analyze"]
-fn systemd_accepts_the_unit_for_gres_serve() {
-    let unit = format!("{CHECKOUT}/share/systemd/gres-serve.service");
+fn systemd_accepts_the_units_for_gres() {
+    let units = format!("'{CHECKOUT}'/share/systemd/gres-*.service");
     // A setting that it ignores is only a warning.
-    let said = Site::unconfigured().ok(&format!("systemd-analyze --man=no verify '{unit}' 2>&1"));
-    assert!(!said.contains("gres-serve"), "{said}");
+    let said = Site::unconfigured().ok(&format!("systemd-analyze --man=no verify {units} 2>&1"));
+    assert!(!said.contains("gres-"), "{said}");
 }

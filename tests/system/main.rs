@@ -6,6 +6,7 @@ mod support;
 mod account;
 mod boot;
 mod cgroups;
+mod contest;
 mod fixtures;
 mod full_disk;
 mod gres_unit;
@@ -15,6 +16,7 @@ mod manuals;
 mod mount;
 mod pool;
 mod shared_file_system;
+mod slurm_licences;
 mod snakemake;
 mod syscalls;
 

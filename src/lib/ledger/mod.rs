@@ -283,6 +283,20 @@ impl Ledger {
         self.state.members.get(member).into_iter().flat_map(|it| &it.bookings).map(|it| &it.ticket)
     }
 
+    /// The whole amounts of a member's bookings.
+    pub fn booked_by(&self, member: &str) -> BTreeMap<Name, Amount> {
+        let bookings = self.state.members.get(member).into_iter().flat_map(|it| &it.bookings);
+        let needs = bookings.flat_map(|it| it.needs()).map(|need| (need.name.clone(), need.amount));
+        needs.into_grouping_map().sum().into_iter().collect()
+    }
+
+    /// Whether any other member has a job that could start if it were granted the resource.
+    pub fn others_wait_for(&self, name: &str, member: &str) -> bool {
+        let others = self.state.members.values().filter(|it| &*it.who.id != member);
+        let ready = others.flat_map(|it| &it.waiters).filter(|waiter| waiter.ready > 0);
+        ready.flat_map(|waiter| waiter.ask.needs.all()).any(|need| &*need.name == name)
+    }
+
     /// Whether a member holds or waits for anything.
     pub fn is_engaged(&self, member: &str) -> bool {
         self.state.members.get(member).is_some_and(|member| member.is_engaged())

@@ -4,6 +4,7 @@ mod agent;
 mod directory;
 pub mod feed;
 mod membership;
+pub mod slurm;
 mod terms;
 
 use std::sync::Arc;

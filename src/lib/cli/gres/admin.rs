@@ -78,6 +78,18 @@ pub fn release(
     Ok(())
 }
 
+/// Waits until each of a cluster's members has answered or is absent.
+pub fn call_roll(session: &mut Session, cluster: &Name) -> Result<()> {
+    session.call(&Operation::Call { cluster: cluster.clone() })?;
+    let is_decided = || -> Result<_> {
+        session.call(&Operation::Look)?;
+        let roll = session.ledger.roll(cluster, sys::now());
+        Ok(roll.iter().all(|(_, is_alive)| is_alive.is_some()).then_some(()))
+    };
+    wait::until(ROLL_CALL_PATIENCE, is_decided)?;
+    Ok(())
+}
+
 /// What a living member holds is in use, and freeing it would let it be granted twice.
 fn release_one(
     session: &mut Session,
@@ -93,13 +105,7 @@ fn release_one(
             if known.is_empty() { "none" } else { &known }
         );
     }
-    session.call(&Operation::Call { cluster: cluster.clone() })?;
-    let is_decided = || -> Result<_> {
-        session.call(&Operation::Look)?;
-        let roll = session.ledger.roll(&cluster, sys::now());
-        Ok(roll.iter().all(|(_, is_alive)| is_alive.is_some()).then_some(()))
-    };
-    wait::until(ROLL_CALL_PATIENCE, is_decided)?;
+    call_roll(session, &cluster)?;
     let roll = session.ledger.roll(&cluster, sys::now());
     let living = roll.iter().filter(|(_, is_alive)| *is_alive != Some(false));
     let living =

@@ -11,8 +11,9 @@ use clap::{Args, ValueHint};
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::interval;
 use crate::cli::output::Console;
-use crate::config::{Period, Reports};
+use crate::config::Reports;
 use crate::job::{Amount, printable};
 use crate::ledger::{Checkout, Feature};
 use crate::pool::feed::licences::{Format, MAX_STATUS_BYTES, Query, Status};
@@ -68,12 +69,6 @@ impl Wanted {
         ensure!(is_word(name) && is_word(feature), "write FEATURE or NAME=FEATURE, with no blanks");
         Ok(Wanted { name: name.into(), feature: feature.into() })
     }
-}
-
-fn interval(text: &str) -> Result<Duration> {
-    let Period(seconds) = toml::Value::from(text).try_into()?;
-    ensure!(seconds > 0, "it must be at least 1s");
-    Ok(Duration::from_secs(seconds))
 }
 
 /// What the server says of a feature, under the name to print.

@@ -8,11 +8,15 @@ mod list;
 mod run;
 mod serve;
 mod session;
+mod slurm;
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
 use clap::{Parser, Subcommand};
 
 use super::output::Console;
+use crate::config::Period;
 use crate::job::Amount;
 use session::{Session, Whereabouts};
 
@@ -36,7 +40,7 @@ pub struct Arguments {
     /// Print an object for each line
     #[arg(long, global = true)]
     json: bool,
-    /// List clusters and jobs too; in serve and run, say more of what happens
+    /// List clusters and jobs too; in serve, run and slurm, say more of what happens
     #[arg(short, long, global = true)]
     verbose: bool,
     #[command(flatten)]
@@ -48,6 +52,7 @@ Examples:
   gres set solver 10
   gres --jobs solver
   gres run -r solver=2 -- ./solve model.dat
+  gres --pool /shared/gres slurm solver
   gres elim flexlm --from lmstat.txt --once";
 
 #[derive(Subcommand)]
@@ -74,6 +79,9 @@ enum Verb {
     /// Run the pool's scripts and ask its licence servers, in the foreground, until TERM; a shared
     /// pool needs one of these, while a private pool's manager does it itself
     Serve,
+    /// Book the licences of one Slurm cluster's own jobs (sbatch -L), in the foreground, until TERM;
+    /// it needs the right to make reservations, and keeps in one all that the pool has not granted
+    Slurm(slurm::Arguments),
     /// Free what a cluster holds that has stopped or vanished; make sure first that its jobs have
     /// ended
     Release {
@@ -92,6 +100,22 @@ enum Verb {
 }
 
 impl super::Parse for Arguments {}
+
+fn period(text: &str) -> Result<Duration> {
+    let parsed = toml::Value::from(text).try_into();
+    let Period(seconds) = parsed.map_err(|it: toml::de::Error| anyhow!("{}", it.message()))?;
+    Ok(Duration::from_secs(seconds))
+}
+
+fn interval(text: &str) -> Result<Duration> {
+    let period = period(text)?;
+    ensure!(!period.is_zero(), "it must be at least 1s");
+    Ok(period)
+}
+
+fn log_level(verbose: bool) -> log::LevelFilter {
+    if verbose { log::LevelFilter::Debug } else { log::LevelFilter::Info }
+}
 
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let Arguments { verb, listing, json, verbose, whereabouts } = arguments;
@@ -114,11 +138,13 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         Verb::Release { holders, forget } => {
             admin::release(open(false, console)?, &holders, forget, json, console)
         }
-        Verb::Run(_) | Verb::Serve if json => {
-            Err(super::Usage("run and serve print nothing that --json could change".into()).into())
+        Verb::Run(_) | Verb::Serve | Verb::Slurm(_) if json => {
+            Err(super::Usage("run, serve and slurm print nothing that --json could change".into())
+                .into())
         }
         Verb::Run(own) => run::run(&whereabouts, own, verbose, console),
         Verb::Serve => serve::run(&whereabouts, verbose, console),
+        Verb::Slurm(own) => slurm::run(open(false, console)?, own, verbose),
         Verb::Check => check::run(&whereabouts, json, console),
         Verb::Elim(own) => elim::run(own, json, console),
     }

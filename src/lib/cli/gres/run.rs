@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueHint};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill, raise};
@@ -21,7 +21,7 @@ use super::{Session, Whereabouts};
 use crate::cli::Usage;
 use crate::cli::output::Console;
 use crate::cli::request::Request;
-use crate::config::{Period, check_name};
+use crate::config::check_name;
 use crate::job::Description;
 use crate::job::units::parse_seconds;
 use crate::ledger::{Ask, DEFAULT_PROJECT, Operation, Role, Size};
@@ -66,9 +66,7 @@ pub struct Arguments {
 }
 
 fn lease(text: &str) -> Result<u64> {
-    let Period(seconds) = toml::Value::from(text)
-        .try_into()
-        .map_err(|it: toml::de::Error| anyhow!("{}", it.message()))?;
+    let seconds = super::period(text)?.as_secs();
     ensure!(seconds >= LEAST_LEASE_S, "it must be at least {LEAST_LEASE_S}s");
     Ok(seconds)
 }

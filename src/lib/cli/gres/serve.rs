@@ -25,8 +25,7 @@ pub fn run(whereabouts: &Whereabouts, verbose: bool, console: &mut Console) -> R
     }
     let ledger = membership.open().call(&Operation::Declare(declared.declarations))?.ledger;
     complaint.iter().for_each(|warning| console.say(format_args!("warning: {warning}")));
-    let _log =
-        logging::to_stderr(if verbose { log::LevelFilter::Debug } else { log::LevelFilter::Info });
+    let _log = logging::to_stderr(super::log_level(verbose));
     let sources = membership.sources(&ledger);
     log::info!(
         "serving {}, with the scripts in {}",

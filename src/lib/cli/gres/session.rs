@@ -41,7 +41,7 @@ impl Whereabouts {
 
 pub struct Session {
     pub membership: Membership,
-    pool: Box<dyn Pool>,
+    pub pool: Box<dyn Pool>,
     pub ledger: Arc<Ledger>,
 }
 
@@ -71,6 +71,13 @@ impl Session {
         warnings.iter().for_each(|warning| console.say(format_args!("warning: {warning}")));
         let ledger = pool.call(&Operation::Look)?.ledger;
         Ok(Session { membership, pool, ledger })
+    }
+
+    /// Reads the ledger again, and tells it of holders on this host that have died.
+    pub fn refresh(&mut self) -> Result<()> {
+        self.call(&Operation::Look)?;
+        self.ledger = self.pool.bury(self.ledger.clone(), true)?;
+        Ok(())
     }
 
     pub fn call(&mut self, operation: &Operation) -> Result<Effect> {

@@ -4,7 +4,7 @@ mod discover;
 pub mod licences;
 mod outlet;
 mod pace;
-mod program;
+pub(super) mod program;
 mod report;
 mod script;
 mod server;

@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
-use std::process::Command;
-use std::time::Instant;
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
 
-use crate::job::printable;
+use anyhow::{Context, Result, bail};
+
+use crate::job::{printable, units};
 use crate::sys::group::Group;
 use crate::sys::wait::{self, Interest};
 
@@ -65,6 +67,40 @@ impl Program {
             }
         }
         Ok(Heard { bytes: output.len() + errors.len(), output, remarks, ended, stopped })
+    }
+}
+
+pub struct Ran {
+    pub output: Vec<u8>,
+    /// The last line of standard error.
+    pub remark: Option<String>,
+    /// None if it was ended for printing too much.
+    pub exit: Option<ExitStatus>,
+}
+
+/// Runs a command to its end, and gives up when `patience` runs out or `stop` is ready.
+pub fn run(
+    command: Command,
+    patience: Duration,
+    stop: Option<Interest>,
+    max_bytes: usize,
+) -> Result<Ran> {
+    let deadline = Instant::now() + patience;
+    let failure = format!("cannot run {}", command.get_program().display());
+    let mut program = Program::start(command, io::pipe()?).context(failure)?;
+    let (mut output, mut remark) = (Vec::new(), None);
+    loop {
+        let mut heard = program.listen(stop, deadline)?;
+        output.append(&mut heard.output);
+        remark = heard.remarks.pop().or(remark);
+        if output.len() > max_bytes {
+            return Ok(Ran { output, remark, exit: None });
+        } else if heard.ended {
+            return Ok(Ran { output, remark, exit: Some(program.group.finish()?) });
+        } else if heard.stopped || Instant::now() >= deadline {
+            let waited = units::show_seconds(patience.as_secs_f64().round() as u64);
+            bail!(with_remark(format!("no answer within {waited}"), remark));
+        }
     }
 }
 

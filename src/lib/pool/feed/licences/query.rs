@@ -1,14 +1,12 @@
 //! Running the command that prints a licence server's status.
 
-use std::io;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail};
 
 use super::{Format, MAX_STATUS_BYTES, Status};
-use crate::job::units;
-use crate::pool::feed::program::{Program, with_remark};
+use crate::pool::feed::program::{self, Ran, with_remark};
 use crate::sys::process::is_executable;
 use crate::sys::wait::Interest;
 
@@ -28,27 +26,13 @@ impl Query {
         patience: Duration,
         stop: Option<Interest>,
     ) -> Result<Status> {
-        let deadline = Instant::now() + patience;
-        let command = self.command(format);
-        let failure = format!("cannot run {}", command.get_program().display());
-        let mut program = Program::start(command, io::pipe()?).context(failure)?;
-        let (mut output, mut remark) = (Vec::new(), None);
-        let status = loop {
-            let mut heard = program.listen(stop, deadline)?;
-            output.append(&mut heard.output);
-            remark = heard.remarks.pop().or(remark);
-            if output.len() > MAX_STATUS_BYTES {
-                break Status::read(format, &output);
-            } else if heard.ended {
-                // The tools' exit codes mean little, but a signal leaves the status cut short.
-                let exit = program.group.finish()?;
-                ensure!(exit.code().is_some(), "the status command was killed by {exit}");
-                break Status::read(format, &output);
-            } else if heard.stopped || Instant::now() >= deadline {
-                let seconds = patience.as_secs_f64().round() as u64;
-                break Err(anyhow!("no answer within {}", units::show_seconds(seconds)));
-            }
-        };
+        let Ran { output, remark, exit } =
+            program::run(self.command(format), patience, stop, MAX_STATUS_BYTES)?;
+        // The tools' exit codes mean little, but a signal leaves the status cut short.
+        if let Some(exit) = exit.filter(|exit| exit.code().is_none()) {
+            bail!("the status command was killed by {exit}");
+        }
+        let status = Status::read(format, &output);
         status.map_err(|error| anyhow!(with_remark(error.to_string(), remark)))
     }
 
