@@ -7,6 +7,8 @@ pub mod background;
 pub mod clusters;
 pub mod diary;
 pub mod standin;
+pub mod slurm;
+pub mod sshd;
 
 use std::ffi::OsStr;
 use std::fs;

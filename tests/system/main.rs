@@ -6,6 +6,8 @@ mod support;
 mod account;
 mod boot;
 mod cgroups;
+mod contest;
+mod fixtures;
 mod full_disk;
 mod gres_unit;
 mod gridengine_cell;
@@ -16,6 +18,7 @@ mod mount;
 mod pool;
 mod script_corpus;
 mod shared_file_system;
+mod slurm_licences;
 mod snakemake;
 mod syscalls;
 
