@@ -27,6 +27,9 @@ end
 complete -c gridmill -n "__fish_gridmill_needs_command" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gridmill -n "__fish_gridmill_needs_command" -s V -l version -d 'Print version'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "init" -d 'Find the batch system of this host or of another, and add a queue for it to gridmill.toml'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "login" -d 'Open the ssh connection of a queue, answering whatever the site asks'
+complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "queues" -d 'List the queues, with their jobs and with the size of each batch system as it now reports it'
 complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "start" -d 'Start the manager in the background, to stay until it is stopped'
 complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "run" -d 'Run the manager in the foreground; TERM or Ctrl-C ends it, and HUP reloads'
 complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "stop" -d 'Stop the manager until `gridmill start`; running jobs go on, and waiting ones wait'
@@ -38,6 +41,17 @@ complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "config" -d 'Print
 complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "check" -d 'Find and repair damage in the control directory, and rebuild the index; exits with 1 if damage remains'
 complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "adopt" -d 'Make this host the home of a control directory on a shared file system; stop the manager and the jobs on the old home first'
 complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c gridmill -n "__fish_gridmill_using_subcommand init" -l ssh -d 'Look on this front end, as HOST, USER@HOST or a name from ssh_config, and not on this host' -r
+complete -c gridmill -n "__fish_gridmill_using_subcommand init" -l ssh-option -d 'A further argument for ssh; may be repeated' -r
+complete -c gridmill -n "__fish_gridmill_using_subcommand init" -l name -d 'The queue\'s name [default: the front end\'s, or else the batch system\'s]' -r
+complete -c gridmill -n "__fish_gridmill_using_subcommand init" -l backend -d 'The batch system, if the host has several or it is not found' -r
+complete -c gridmill -n "__fish_gridmill_using_subcommand init" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand init" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gridmill -n "__fish_gridmill_using_subcommand login" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand login" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c gridmill -n "__fish_gridmill_using_subcommand queues" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand queues" -l json -d 'Print an object for each queue'
+complete -c gridmill -n "__fish_gridmill_using_subcommand queues" -s h -l help -d 'Print help'
 complete -c gridmill -n "__fish_gridmill_using_subcommand start" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand start" -l at-boot -d 'Also start it at every boot and keep it through logout, with a systemd user unit or, failing that, a crontab line'
 complete -c gridmill -n "__fish_gridmill_using_subcommand start" -s h -l help -d 'Print help'
@@ -46,7 +60,7 @@ complete -c gridmill -n "__fish_gridmill_using_subcommand run" -l on-demand
 complete -c gridmill -n "__fish_gridmill_using_subcommand run" -l detached
 complete -c gridmill -n "__fish_gridmill_using_subcommand run" -s h -l help -d 'Print help'
 complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
-complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -l kill -d 'Cancel the running jobs too, and wait until they have ended'
+complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -l kill -d 'Cancel the running jobs too, and those that a batch system has, and wait until they have ended'
 complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -l not-at-boot -d 'Undo `start --at-boot`'
 complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -s h -l help -d 'Print help'
 complete -c gridmill -n "__fish_gridmill_using_subcommand status" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
@@ -67,14 +81,17 @@ complete -c gridmill -n "__fish_gridmill_using_subcommand check" -l json -d 'Pri
 complete -c gridmill -n "__fish_gridmill_using_subcommand check" -s h -l help -d 'Print help'
 complete -c gridmill -n "__fish_gridmill_using_subcommand adopt" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand adopt" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "start" -d 'Start the manager in the background, to stay until it is stopped'
-complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "run" -d 'Run the manager in the foreground; TERM or Ctrl-C ends it, and HUP reloads'
-complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "stop" -d 'Stop the manager until `gridmill start`; running jobs go on, and waiting ones wait'
-complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "status" -d 'Say whether the manager runs, what it has to do, and where its log is'
-complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "pause" -d 'Start no more jobs; running ones go on, and new ones are accepted'
-complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "resume" -d 'Undo `pause`'
-complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "reload" -d 'Have the manager take a changed gridmill.toml; if it is wrong, the old one stays in force'
-complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "config" -d 'Print the settings of gridmill.toml, with defaults and detected values filled in'
-complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "check" -d 'Find and repair damage in the control directory, and rebuild the index; exits with 1 if damage remains'
-complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "adopt" -d 'Make this host the home of a control directory on a shared file system; stop the manager and the jobs on the old home first'
-complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from start run stop status pause resume reload config check adopt help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "init" -d 'Find the batch system of this host or of another, and add a queue for it to gridmill.toml'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "login" -d 'Open the ssh connection of a queue, answering whatever the site asks'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "queues" -d 'List the queues, with their jobs and with the size of each batch system as it now reports it'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "start" -d 'Start the manager in the background, to stay until it is stopped'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "run" -d 'Run the manager in the foreground; TERM or Ctrl-C ends it, and HUP reloads'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "stop" -d 'Stop the manager until `gridmill start`; running jobs go on, and waiting ones wait'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "status" -d 'Say whether the manager runs, what it has to do, and where its log is'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "pause" -d 'Start no more jobs; running ones go on, and new ones are accepted'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "resume" -d 'Undo `pause`'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "reload" -d 'Have the manager take a changed gridmill.toml; if it is wrong, the old one stays in force'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "config" -d 'Print the settings of gridmill.toml, with defaults and detected values filled in'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "check" -d 'Find and repair damage in the control directory, and rebuild the index; exits with 1 if damage remains'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "adopt" -d 'Make this host the home of a control directory on a shared file system; stop the manager and the jobs on the old home first'
+complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init login queues start run stop status pause resume reload config check adopt help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

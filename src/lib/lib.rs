@@ -9,11 +9,11 @@ mod manager;
 
 mod site;
 
-mod backend;
 mod worker;
 
 mod control;
 
+mod backend;
 mod pool;
 
 mod sys;

@@ -6,6 +6,10 @@ mod support;
 
 mod arrays;
 mod bad_input;
+mod batch_conformance;
+mod batch_faults;
+mod batch_queues;
+mod batch_setup;
 mod crashes;
 mod damage;
 mod dependencies;

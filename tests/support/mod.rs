@@ -5,10 +5,11 @@
 
 pub mod background;
 pub mod clusters;
+pub mod conformance;
 pub mod diary;
-pub mod standin;
 pub mod slurm;
 pub mod sshd;
+pub mod standin;
 
 use std::ffi::OsStr;
 use std::fs;

@@ -51,7 +51,12 @@ spool spooldefaults usersets "$defaults/util/resources/usersets"
 spool spooldefaults managers root
 
 sge_qmaster
-qconf -as "$host"
+# On a busy host it returns before it listens.
+tries=300
+until qconf -as "$host"; do
+    [ $((tries -= 1)) -gt 0 ] || exit 1
+    sleep 0.1
+done
 qconf -ssconf | amend schedule_interval=0:0:1 flush_submit_sec=1 flush_finish_sec=1 >scheduler
 qconf -Msconf scheduler
 cat >environment <<'END'

@@ -4,6 +4,9 @@
 mod support;
 
 mod account;
+mod batch_gridengine;
+mod batch_slurm;
+mod batch_ssh;
 mod boot;
 mod cgroups;
 mod contest;

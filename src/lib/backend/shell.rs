@@ -13,6 +13,13 @@ pub fn quote(word: &[u8]) -> Vec<u8> {
     [b"'", &pieces.join(&br"'\''"[..])[..], b"'"].concat()
 }
 
+/// Whether a shell can hold a variable of that name.
+pub fn is_variable_name(name: &OsStr) -> bool {
+    let name = name.as_bytes();
+    name.first().is_some_and(|first| !first.is_ascii_digit())
+        && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+}
+
 /// Shell code. Its syntax can come only from literals, and all else is quoted.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Code(Vec<u8>);
@@ -48,6 +55,16 @@ impl Code {
         self
     }
 
+    /// Adds a line that sets a variable, and does no harm if the shell guards that one.
+    pub fn export(self, name: &OsStr, value: &OsStr) -> Code {
+        self.then("command export").word(name).then("=").value(value).then(" 2>/dev/null\n")
+    }
+
+    /// The same in a subshell, so that it changes nothing for what follows.
+    pub fn apart(&self) -> Code {
+        Code::new("(\n").code(self).then("\n)")
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -62,6 +79,11 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub fn of(status: i32, stdout: &[u8], stderr: &[u8]) -> Reply {
+        let [stdout, stderr] = [stdout, stderr].map(|text| String::from_utf8_lossy(text).into());
+        Reply { status, stdout, stderr }
+    }
+
     pub fn is_ok(&self) -> bool {
         self.status == 0
     }

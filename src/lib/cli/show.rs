@@ -166,8 +166,13 @@ fn describe(detail: &Detail) -> Table {
             }
         };
         let memory = show_megabytes(usage.peak_memory_kb.div_ceil(1024));
+        let memory = if usage.peak_memory_kb > 0 {
+            format!(", {memory} peak memory")
+        } else {
+            String::new()
+        };
         format!(
-            "{} wall, {} CPU, {memory} peak memory",
+            "{} wall, {} CPU{memory}",
             seconds(usage.wall_ms),
             seconds(usage.user_ms + usage.system_ms)
         )
@@ -195,6 +200,7 @@ fn describe(detail: &Detail) -> Table {
         ("directory", detail.directory.as_ref().map(Bytes::to_string)),
         ("owner", Some(row.owner.to_string())),
         ("queue", Some(row.queue.to_string())),
+        ("batch job", row.batch_id.clone()),
         ("account", row.account.as_deref().map(str::to_owned)),
         ("priority", (row.priority != 0).then(|| row.priority.to_string())),
         ("needs", Some(format!("{shape}{}", limit.unwrap_or_default()))),

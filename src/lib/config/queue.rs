@@ -43,7 +43,7 @@ pub struct Queue {
     pub setup: Option<String>,
     /// Where scripts and records are kept, which the nodes must see.
     pub directory: Option<PathBuf>,
-    /// On each node. It may begin with a variable.
+    /// On each node. It may hold variables.
     pub scratch: Option<String>,
     pub max_handed: Option<u32>,
     pub submit_rate: Option<Rate>,
@@ -66,6 +66,20 @@ pub struct Queue {
 impl Queue {
     pub fn is_batch(&self) -> bool {
         self.backend != Backend::Local
+    }
+
+    pub fn transfers_files(&self) -> bool {
+        self.file_transfer == Some(true)
+    }
+
+    /// Whether its nodes do not see the submitter's files.
+    pub fn is_apart(&self) -> bool {
+        self.ssh.is_some() || self.transfers_files()
+    }
+
+    /// What decides where its jobs are to be found.
+    pub fn whereabouts(&self) -> impl PartialEq {
+        (self.backend, self.ssh.clone(), self.directory.clone(), self.transfers_files())
     }
 
     /// How many jobs the batch system may have at once.
@@ -128,6 +142,20 @@ impl Queue {
                 "ssh must be HOST or USER@HOST; ssh_options takes flags"
             );
         }
+        if let Some(path) =
+            [&self.directory, &self.scripts].into_iter().flatten().find(|it| it.starts_with("~"))
+        {
+            bail!("{}: write the home directory out or, over ssh, leave it out", path.display());
+        }
+        let directory = self.directory.as_ref().map(|path| path.to_string_lossy());
+        ensure!(
+            !directory.is_some_and(|it| it.contains(char::is_control)),
+            "directory holds a control character"
+        );
+        ensure!(
+            self.max_handed != Some(0),
+            "max_handed must be at least 1; max_running = 0 closes a queue"
+        );
         for option in self.options.iter().flatten() {
             ensure!(!option.contains(['\n', '\r', '\0']), "options: {option:?} is not one line");
         }
@@ -139,7 +167,7 @@ impl Queue {
         Ok(())
     }
 
-    pub(super) fn validate(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         self.validate_batch()?;
         ensure!(
             self.max_memory != Some(Megabytes(0)),

@@ -255,6 +255,7 @@ fn stand_in(row: Option<&Job>) -> Accepted {
         owner: owner.into(),
         user: owner.into(),
         program: None,
+        remote_directory: None,
         umask: 0,
         environment: class.environment,
         lines: class.lines,

@@ -4,6 +4,7 @@
 //! the jobs' own files, and the index summarises it. A reader takes either of those as far as it
 //! has come and lays the rest of the journal over it, so nobody waits for anybody.
 
+mod batch;
 mod blobs;
 mod check;
 mod incoming;
@@ -223,6 +224,12 @@ impl Control {
     pub fn config_text(&self) -> Result<String> {
         let path = self.config_path();
         Ok(files::optional(fs::read_to_string(&path)).cannot("read", &path)?.unwrap_or_default())
+    }
+
+    pub fn replace_config(&self, text: &str) -> Result<()> {
+        // The file may be a link to one that is kept elsewhere.
+        let path = fs::canonicalize(self.config_path()).unwrap_or_else(|_| self.config_path());
+        files::replace_durably(&path, text.as_bytes())
     }
 
     pub fn parse_config(&self, text: &str) -> Result<Config> {

@@ -14,7 +14,7 @@ use crate::sys::files;
 
 impl Control {
     /// In a shared pool. It differs in a copy of the directory, which would otherwise undo this site's bookings.
-    fn member_id(&self) -> String {
+    pub(super) fn member_id(&self) -> String {
         let inode = fs::metadata(&self.root).map_or(0, |root| root.ino());
         let id = |format: &Format| Digest::of(format!("{} {inode}", format.site).as_bytes());
         self.format.as_ref().map(|format| id(format).to_string()).unwrap_or_default()

@@ -65,6 +65,8 @@ struct UsageRecord<'a> {
     user: &'a str,
     account: Option<&'a str>,
     queue: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    batch_id: Option<&'a str>,
     node: &'a str,
     cores: u32,
     memory_mb: Option<u64>,
@@ -176,7 +178,9 @@ impl Scribe {
     }
 
     fn account(&mut self, seq: u64, change: &Change, pass: &mut Pass) -> Result<()> {
-        let Event::Ended { attempt, node, started, outcome, choice, .. } = &change.event else {
+        let Event::Ended { attempt, node, started, outcome, choice, queue, batch_id, .. } =
+            &change.event
+        else {
             return Ok(());
         };
         let (control, job) = (&self.control, change.job);
@@ -196,7 +200,8 @@ impl Scribe {
             owner: &who.owner,
             user: &who.user,
             account: who.account.as_deref(),
-            queue: who.queue.as_deref(),
+            queue: queue.as_ref().or(who.queue.as_ref()).map(String::as_str),
+            batch_id: batch_id.as_deref(),
             node,
             cores: who.shape.cores,
             memory_mb: who.shape.memory_mb,

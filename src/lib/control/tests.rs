@@ -44,6 +44,8 @@ impl Scratch {
             requeued: false,
             denied: false,
             choice: 0,
+            queue: None,
+            batch_id: None,
         };
         let events = [Event::Started { attempt, on: Placement::default() }, end];
         self.append(events.map(|event| Change::new(id, started, event)).into());
@@ -246,7 +248,7 @@ fn the_index_format_does_not_change_unnoticed() {
     job.apply(&Change::new(JobId { job: 1, task: Some(1) }, Time::ZERO, start));
     let checksum = crc32fast::hash(&shard::encode(&[job]).unwrap());
     assert_eq!(
-        checksum, 1_053_968_199,
+        checksum, 291_797_093,
         "the encoding has changed: change shard::MAGIC, and then this number"
     );
 }

@@ -11,7 +11,8 @@ use sha2::{Digest as _, Sha256};
 
 use super::units::{MAX_MEGABYTES, MAX_SECONDS};
 use super::{
-    ArraySpec, Bytes, Dependency, Directives, Gpus, Input, Needs, Output, Per, Shape, Terms, Time,
+    ArraySpec, Bytes, Dependency, Dialect, Directives, Gpus, Input, Needs, Output, Per, Shape,
+    Terms, Time,
 };
 
 const MAX_NAME_BYTES: usize = 1024;
@@ -133,6 +134,12 @@ impl Description {
         }
     }
 
+    /// That of its script, if the queue that it names is the script's choice.
+    pub fn dialect_of_queue(&self) -> Option<Dialect> {
+        let directives = self.directives.as_ref();
+        directives.filter(|it| it.queue.is_some() && it.queue == self.queue).map(|it| it.dialect)
+    }
+
     /// Whether it runs in a directory that is made for it, and not in `directory`.
     pub fn has_own_directory(&self) -> bool {
         self.scratch || !self.inputs.is_empty() || !self.outputs.is_empty()
@@ -227,8 +234,11 @@ pub struct Accepted {
     pub owner: String,
     /// The Unix account that the owner maps to.
     pub user: String,
-    /// Where the executable was found; none for a script.
+    /// Where the executable was found; none for a script, or if it is to be found elsewhere.
     pub program: Option<Bytes>,
+    /// If it may run where this host's files are not: its directory there, or empty for the usual.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remote_directory: Option<Bytes>,
     pub umask: u32,
     pub environment: Digest,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -247,6 +257,12 @@ impl Digest {
         let mut half = [0; 16];
         half.copy_from_slice(&Sha256::digest(content)[..16]);
         Digest(half)
+    }
+
+    /// Up to 16 lower-case letters and digits of it.
+    pub fn letters(self, count: usize) -> String {
+        let digits = self.0.iter().filter_map(|byte| char::from_digit(u32::from(byte % 36), 36));
+        digits.take(count).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::description::is_default;
-use super::{Accepted, Bytes, JobId, Span, Task, Time};
+use super::{Accepted, Bytes, Digest, JobId, Span, Task, Time};
 
 /// Why a job did not finish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,10 @@ pub enum Cause {
     NodeLost,
     Dependency,
     Cancelled,
+    /// The batch system refused, held or removed it.
+    Batch,
+    /// A file that it declares could not be brought or delivered.
+    Staging,
 }
 
 impl fmt::Display for Cause {
@@ -69,6 +73,28 @@ pub struct Placement {
     pub gpus: Vec<String>,
     /// Which alternative of its request for shared resources it was granted.
     pub choice: u8,
+    /// The queue that took it, unless that is the one local queue that the job names.
+    pub queue: Option<String>,
+    pub batch: Option<Box<Handover>>,
+}
+
+/// An attempt as its batch system knows it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Handover {
+    /// Its name there. An attempt that is handed over again has another.
+    pub token: String,
+    /// None until the system's answer is known.
+    pub id: Option<String>,
+}
+
+impl Handover {
+    /// Old PBS allows no longer name.
+    pub const TOKEN_LENGTH: usize = 15;
+
+    pub fn new(prefix: &str, seed: &str) -> Handover {
+        let rest = Digest::of(seed.as_bytes()).letters(Self::TOKEN_LENGTH - prefix.len());
+        Handover { token: format!("{prefix}{rest}"), id: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,14 +137,21 @@ pub enum Event {
         cause: Cause,
         message: String,
     },
-    /// Handed to a worker ahead of time, to follow another task of its array.
+    /// About to be given to a batch system, or to a worker to follow another task of its array.
     Assigned {
         attempt: u32,
         on: Placement,
     },
-    /// The worker is known never to have begun it, so the attempt does not count.
+    /// The batch system has accepted it.
+    Handed {
+        attempt: u32,
+        id: String,
+    },
+    /// It is known never to have begun, so the attempt does not count.
     Returned {
         attempt: u32,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        why: Option<String>,
     },
     Started {
         attempt: u32,
@@ -141,6 +174,10 @@ pub enum Event {
         denied: bool,
         #[serde(default, skip_serializing_if = "is_default")]
         choice: u8,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        queue: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        batch_id: Option<String>,
     },
 
     /// Stands in for history that was damaged.

@@ -18,6 +18,7 @@ const MAX_REQUEUES: u8 = 5;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Class {
     pub owner: Arc<str>,
+    /// One name, or several with commas between them.
     pub queue: Arc<str>,
     pub account: Option<Arc<str>>,
     pub shape: Shape,
@@ -27,6 +28,12 @@ pub struct Class {
     pub requeue: Option<bool>,
     pub environment: Digest,
     pub lines: Option<Digest>,
+}
+
+impl Class {
+    pub fn queues(&self) -> impl Iterator<Item = &str> {
+        self.queue.split(',')
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -298,7 +305,8 @@ impl Job {
             failed && lost && class.requeue == Some(true) && task.requeues < MAX_REQUEUES;
         let retried =
             failed && task.retries_used < class.retries && !(lost && class.requeue == Some(false));
-        let Placement { node, choice, .. } = task.placement().cloned().unwrap_or_default();
+        let Placement { node, choice, queue, batch, .. } =
+            task.placement().cloned().unwrap_or_default();
         let exit_code = outcome.exit_code.filter(|_| failed && outcome.cause == Some(Cause::Exit));
         let denial =
             exit_code.and_then(|code| Some((code, class.terms.as_ref()?.denial(choice, code)?)));
@@ -325,6 +333,8 @@ impl Job {
             requeued,
             denied,
             choice,
+            queue,
+            batch_id: batch.and_then(|handover| handover.id),
         };
         Some(Change::new(attempt.id, ended, event))
     }

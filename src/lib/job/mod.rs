@@ -25,7 +25,7 @@ pub use array::Counts;
 pub use dependency::{Condition, Dependency, Gate, Parent, Relation, Verdict};
 pub use description::{Accepted, Description, Digest, OpenMode};
 pub use dialect::{Dialect, Directives};
-pub use event::{Cause, Change, Event, Outcome, Placement, Usage};
+pub use event::{Cause, Change, Event, Handover, Outcome, Placement, Usage};
 pub use files::{Input, Output};
 pub use id::{AttemptId, JobId, Selector, Span};
 pub use indexes::{ArraySpec, MAX_TASKS};

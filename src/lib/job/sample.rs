@@ -12,6 +12,7 @@ pub fn accepted(fields: &str) -> Accepted {
         owner: "owner".into(),
         user: "owner".into(),
         program: None,
+        remote_directory: None,
         umask: 0o22,
         environment: Digest::of(b""),
         lines: None,

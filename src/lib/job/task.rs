@@ -5,7 +5,7 @@ use std::fmt;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Event, Placement, Time, Usage};
+use super::{Cause, Event, Handover, Placement, Time, Usage};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -87,7 +87,7 @@ pub struct Task {
     pub not_before: Time,
     /// Its dependency is not met yet.
     pub blocked: bool,
-    /// A worker has the latest attempt, begun or not, and only the worker can end it.
+    /// A worker or a batch system has the latest attempt, begun or not, and only that can end it.
     pub live: bool,
     pub cancelling: bool,
     /// Suspended, and waiting for cores to continue on.
@@ -109,13 +109,17 @@ impl Task {
         self.blocked && self.state.is_waiting()
     }
 
-    /// Handed to a worker that has not begun it.
+    /// Handed to a worker or a batch system that has not begun it.
     pub fn is_assigned(&self) -> bool {
         self.live && self.state.is_waiting()
     }
 
     pub fn placement(&self) -> Option<&Placement> {
         self.details.as_ref()?.on.as_ref()
+    }
+
+    pub fn handover(&self) -> Option<&Handover> {
+        self.placement()?.batch.as_deref()
     }
 
     pub fn started(&self) -> Option<Time> {
@@ -146,6 +150,7 @@ impl Task {
         match event {
             Event::Hold => state == State::Queued && !self.cancelling,
             Event::Release => state == State::Held,
+            Event::Suspend if self.handover().is_some() => false,
             Event::Suspend => (state == State::Running || self.continuing) && !self.cancelling,
             Event::Continue => state == State::Suspended && !self.continuing && !self.cancelling,
             Event::Resumed => self.continuing,
@@ -155,7 +160,9 @@ impl Task {
             Event::Ready { .. } | Event::Met { .. } => self.is_gated(),
             Event::Abandoned { .. } => state.is_waiting() && !self.live,
             Event::Assigned { attempt, .. } => *attempt > self.attempt && state.is_waiting(),
-            Event::Returned { attempt } => *attempt == self.attempt && self.live,
+            Event::Handed { attempt, .. } | Event::Returned { attempt, .. } => {
+                *attempt == self.attempt && self.live
+            }
             // An attempt beyond the known one counts, in case its start was lost to damage.
             Event::Started { attempt, .. } => {
                 *attempt > self.attempt || (*attempt == self.attempt && self.is_assigned())
@@ -207,7 +214,11 @@ impl Task {
                 self.end_unstarted(*cause, message.clone(), time)
             }
             Event::Assigned { attempt, on } => self.hand_over(*attempt, on),
-            Event::Returned { attempt } => {
+            Event::Handed { id, .. } => {
+                let handover = self.details_mut().on.as_mut().and_then(|on| on.batch.as_mut());
+                handover.into_iter().for_each(|handover| handover.id = Some(id.clone()));
+            }
+            Event::Returned { attempt, .. } => {
                 (self.attempt, self.live) = (attempt.saturating_sub(1), false);
                 let kept_back = matches!(self.state, State::Held | State::Suspended);
                 self.state =
@@ -232,6 +243,7 @@ impl Task {
                 requeued,
                 denied,
                 choice,
+                ..
             } => {
                 (self.cause, self.exit_code) = (outcome.cause, outcome.exit_code);
                 (self.attempt, self.signal) = (*attempt, outcome.signal);

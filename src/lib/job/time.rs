@@ -18,7 +18,11 @@ impl Time {
     }
 
     pub fn plus_seconds(self, seconds: u64) -> Time {
-        let millis = i64::try_from(seconds).unwrap_or(i64::MAX).saturating_mul(1000);
+        self.plus(Duration::from_secs(seconds))
+    }
+
+    pub fn plus(self, length: Duration) -> Time {
+        let millis = i64::try_from(length.as_millis()).unwrap_or(i64::MAX);
         Time::from_millis(self.0.saturating_add(millis))
     }
 

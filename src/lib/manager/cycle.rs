@@ -1,17 +1,20 @@
 //! One turn of the manager: take in what has happened, decide, commit, and only then act.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use itertools::Itertools;
+use nix::sys::eventfd::EventFd;
 
+use super::couriers::Couriers;
 use super::engine::{Engine, Order};
 use super::launch::Launcher;
 use super::link::Link;
 use super::local::{Contact, LocalWorker};
 use crate::config::{Config, Limit};
 use crate::control::{ALL_JOBS, Control, JOBS_PER_GROUP, Journal, Position, Switches, View};
-use crate::job::{Cause, Event, Job, Outcome};
+use crate::job::{AttemptId, Cause, Event, Job, Outcome};
 use crate::pool::Update;
 use crate::schedule::{NodeIndex, NodeSpec, Scheduler, Situation};
 use crate::sys;
@@ -33,6 +36,7 @@ pub struct Core {
     /// By node.
     pub links: Vec<Link>,
     local: LocalWorker,
+    couriers: Couriers,
     pub switches: Switches,
     /// As the control directory has them.
     job_limits: Vec<Limit>,
@@ -56,18 +60,24 @@ fn archive(control: &Control) -> impl FnMut(u64) -> Result<Option<Job>> {
 }
 
 impl Core {
-    pub fn load(control: &Control, config: &Config, node: NodeSpec) -> Result<Core> {
+    pub fn load(
+        control: &Control,
+        config: &Config,
+        node: NodeSpec,
+        waker: &Arc<EventFd>,
+    ) -> Result<Core> {
         control.make_directories()?;
         let mut journal = Journal::open(control)?;
         drop(journal.lock()?);
         let view = control.sound_view(ALL_JOBS)?;
         let mut scheduler = Scheduler::new(config);
         let hosts = [sys::host::name(), node.name.clone()].into_iter().dedup().collect();
-        scheduler.add_node(node);
+        scheduler.add_node(node.clone());
         let mut engine = Engine::new(scheduler);
         engine.account.hosts.insert(LOCAL, hosts);
         let job_limits = control.job_limits()?;
         engine.account.job_limits.clone_from(&job_limits);
+        let couriers = Couriers::start(control, config, &mut engine, waker)?;
         let position = view.position();
         view.for_each(false, |job| engine.admit(job))?;
         Ok(Core {
@@ -75,9 +85,10 @@ impl Core {
             journal,
             engine,
             position,
-            launcher: Launcher::new(control, config.node.kill_grace.0),
+            launcher: Launcher::new(control, node, config.node.kill_grace.0),
             links: vec![Link::default()],
             local: LocalWorker::new(control, config.node.cgroup.clone()),
+            couriers,
             switches: control.switches()?,
             job_limits,
             disk_full: false,
@@ -135,7 +146,10 @@ impl Core {
             }
             let drained = self.switches.drained.contains_key(&engine.scheduler.node(node).name);
             engine.scheduler.set_open(node, link.greeted.is_some() && !drained);
+            let is_starting = link.greeted.is_none() && link.fault.is_none();
+            engine.scheduler.set_coming(node, is_starting && !drained);
         }
+        self.couriers.tell(engine, now);
         // Jobs started on a full disk would only fail, one after another.
         let room = if engine.is_idle() {
             Ok(())
@@ -172,39 +186,45 @@ impl Core {
         // Starts first, since a slot is waiting for each.
         orders.sort_by_key(|(_, order)| matches!(order, Order::Acknowledge(_)));
         for (node, order) in orders {
-            let link = &mut self.links[node];
-            match order {
-                Order::Start { attempt, gpus, choice, follows } => {
-                    match self.launcher.start(
-                        attempt,
-                        self.engine.scheduler.node(node),
-                        &gpus,
-                        choice,
-                        follows,
-                    ) {
-                        Ok(start) => link.post_start(start),
-                        Err(error) => {
-                            let outcome = Outcome::failure(Cause::Start, format!("{error:#}"));
-                            let now = sys::now();
-                            self.unlaunched.push(Report {
-                                attempt,
-                                started: now,
-                                ended: now,
-                                outcome,
-                            });
-                        }
-                    }
-                }
-                Order::Control(attempt, control) => link.post(&ToWorker::Control(attempt, control)),
-                Order::Acknowledge(attempts) => link.post(&ToWorker::Acknowledge(attempts)),
-                Order::Sweep(lost) => link.post(&ToWorker::Sweep(lost)),
-            }
+            let ended = match self.engine.scheduler.is_outlet(node) {
+                true => self.couriers.post(node, order, &self.engine, &mut self.launcher),
+                false => self.post_to_worker(node, order),
+            };
+            self.unlaunched.extend(ended.map(|(attempt, outcome)| {
+                let now = sys::now();
+                Report { attempt, started: now, ended: now, outcome }
+            }));
         }
+        self.couriers.flush(&self.engine);
         self.links
             .iter_mut()
             .filter_map(|link| link.channel.as_mut())
             .for_each(|channel| channel.flush());
         self.keep_local_worker();
+    }
+
+    /// Gives the attempt's outcome if it cannot be started.
+    fn post_to_worker(&mut self, node: NodeIndex, order: Order) -> Option<(AttemptId, Outcome)> {
+        let link = &mut self.links[node];
+        match order {
+            Order::Start { attempt, follows } => {
+                let on = self.engine.task(attempt)?.1.placement()?;
+                match self.launcher.start(attempt, on, follows) {
+                    Ok(start) => link.post_start(start),
+                    Err(error) => {
+                        return Some((
+                            attempt,
+                            Outcome::failure(Cause::Start, format!("{error:#}")),
+                        ));
+                    }
+                }
+            }
+            Order::Control(attempt, control) => link.post(&ToWorker::Control(attempt, control)),
+            Order::Acknowledge(attempts) => link.post(&ToWorker::Acknowledge(attempts)),
+            Order::Sweep(lost) => link.post(&ToWorker::Sweep(lost)),
+            Order::Hand { .. } => {}
+        }
+        None
     }
 
     fn keep_local_worker(&mut self) {
@@ -263,6 +283,7 @@ impl Core {
         (situation.paused, situation.disk_full) = (self.switches.paused, self.disk_full);
         situation.job_limits.clone_from(&self.engine.account.job_limits);
         situation.shared = self.engine.account.waits(sys::now());
+        self.couriers.describe(&self.engine, &mut situation);
         for (load, link) in situation.nodes.iter_mut().zip(&self.links) {
             load.drained = self.switches.drained.get(&load.spec.name).cloned();
             load.fault.clone_from(&link.fault);

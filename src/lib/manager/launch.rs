@@ -1,16 +1,22 @@
-//! Turning an accepted job into what a worker needs to run one attempt of it.
+//! Turning an accepted job into what a worker or a courier needs to run one attempt of it.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use crate::backend::{self, Parcel};
+use crate::config::Queue;
 use crate::control::Control;
 use crate::describe::directives;
+use crate::describe::pattern::{self, Fields};
 use crate::describe::streams::Streams;
-use crate::job::{Accepted, AttemptId, Bytes, Digest, GRANT_VARIABLES};
+use crate::job::{
+    Accepted, AttemptId, Bytes, Digest, GRANT_VARIABLES, Input, JobId, Output, Placement,
+};
 use crate::schedule::NodeSpec;
-use crate::wire::worker::{self, Program, Start};
+use crate::wire::worker::{self, Program, Staging, Start};
 
 /// The variables that a job is given. One submitted from inside another must not inherit them.
 const OWN_VARIABLES: [&str; 11] = [
@@ -31,14 +37,17 @@ const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
 const CACHED_JOBS: usize = 64;
 
 struct Prepared {
-    accepted: Accepted,
+    accepted: Arc<Accepted>,
     program: Arc<Program>,
+    /// The variables that its submitter named.
+    exported: Vec<Bytes>,
     /// The blob, and where each line ends in it.
     lines: Option<(Vec<u8>, Vec<u32>)>,
 }
 
 pub struct Launcher {
     control: Control,
+    node: NodeSpec,
     kill_grace_s: u64,
     /// Seen in the journal a moment ago, so that a job that starts at once is not read back.
     fresh: HashMap<u64, Accepted>,
@@ -50,10 +59,14 @@ fn variable(name: &str, value: impl AsRef<[u8]>) -> Bytes {
     Bytes([name.as_bytes(), b"=", value.as_ref()].concat())
 }
 
+fn is_own(name: &[u8]) -> bool {
+    OWN_VARIABLES.iter().chain(&GRANT_VARIABLES).any(|own| own.as_bytes() == name)
+}
+
 impl Launcher {
-    pub fn new(control: &Control, kill_grace_s: u64) -> Launcher {
+    pub fn new(control: &Control, node: NodeSpec, kill_grace_s: u64) -> Launcher {
         let (fresh, arrays, environment) = Default::default();
-        Launcher { control: control.clone(), kill_grace_s, fresh, arrays, environment }
+        Launcher { control: control.clone(), node, kill_grace_s, fresh, arrays, environment }
     }
 
     pub fn remember(&mut self, job: u64, accepted: Accepted) {
@@ -74,18 +87,46 @@ impl Launcher {
         self.arrays.remove(&job);
     }
 
-    pub fn start(
-        &mut self,
-        attempt: AttemptId,
-        node: &NodeSpec,
-        gpus: &[String],
-        choice: u8,
-        follows: bool,
-    ) -> Result<Start> {
-        let id = attempt.id;
+    /// For the local node.
+    pub fn start(&mut self, attempt: AttemptId, on: &Placement, follows: bool) -> Result<Start> {
+        let (prepared, node) = (self.prepared(attempt.id)?, &self.node);
+        let description = &prepared.accepted.description;
+        let cores = if description.exclusive { node.cores } else { description.shape().cores };
+        let mut start =
+            Start { follows, ..self.attempt(&prepared, attempt, on, &node.name, cores)? };
+        let expected = directives::variables(description, attempt.id, cores, Some(&node.name));
+        start.variables.extend(expected.iter().map(|it| variable(it.name, &it.value.0)));
+        start.variables.push(worker::marker(self.control.site_id(), attempt).as_str().into());
+        start.variables.extend(start.staging.iter().map(|it| variable("PWD", &it.directory.0)));
+        if !node.gpus.is_empty() {
+            start.variables.push(variable(VISIBLE_GPUS, on.gpus.join(",")));
+        }
+        Ok(start)
+    }
+
+    /// For a batch queue.
+    pub fn parcel(&mut self, attempt: AttemptId, on: &Placement, queue: &Queue) -> Result<Parcel> {
+        let prepared = self.prepared(attempt.id)?;
+        let Prepared { accepted, program, exported, .. } = &*prepared;
+        let start = self.attempt(
+            &prepared,
+            attempt,
+            on,
+            backend::NODE,
+            accepted.description.shape().cores,
+        )?;
+        let goes_along = |entry: &&Bytes| {
+            let name = entry.0.split(|byte| *byte == b'=').next().unwrap_or_default();
+            queue.ssh.is_none() || is_own(name) || exported.iter().any(|it| it.0 == name)
+        };
+        let environment = program.environment.iter().filter(goes_along).cloned().collect();
+        Ok(Parcel { job: accepted.clone(), program: program.clone(), start, environment })
+    }
+
+    fn prepared(&mut self, id: JobId) -> Result<Arc<Prepared>> {
         let prepared = match self.arrays.get(&id.job) {
             Some(prepared) => prepared.clone(),
-            None => Arc::new(self.prepare(id.job, node)?),
+            None => Arc::new(self.prepare(id.job)?),
         };
         if id.task.is_some() {
             if self.arrays.len() >= CACHED_JOBS && !self.arrays.contains_key(&id.job) {
@@ -93,24 +134,30 @@ impl Launcher {
             }
             self.arrays.insert(id.job, prepared.clone());
         }
-        let shape = prepared.accepted.description.shape();
-        let cores = if shape.exclusive { node.cores } else { shape.cores };
+        Ok(prepared)
+    }
+
+    /// What is the same wherever it runs.
+    fn attempt(
+        &self,
+        prepared: &Prepared,
+        attempt: AttemptId,
+        on: &Placement,
+        node: &str,
+        cores: u32,
+    ) -> Result<Start> {
+        let (id, job) = (attempt.id, &*prepared.accepted);
+        let queue = on.queue.as_ref().or(job.description.queue.as_ref());
         let mut variables = vec![
             variable("GRIDMILL_ATTEMPT", attempt.attempt.to_string()),
-            variable("GRIDMILL_NODE", &node.name),
+            variable("GRIDMILL_QUEUE", queue.map_or("", String::as_str)),
+            variable("GRIDMILL_NODE", node),
             variable("GRIDMILL_CORES", cores.to_string()),
-            worker::marker(self.control.site_id(), attempt).as_str().into(),
         ];
         variables.extend(id.task.map(|task| variable("GRIDMILL_TASK_ID", task.to_string())));
-        let expected =
-            directives::variables(&prepared.accepted.description, id, cores, Some(&node.name));
-        variables.extend(expected.iter().map(|it| variable(it.name, &it.value.0)));
         if let Some(terms) = &prepared.accepted.terms {
             variables
-                .extend(terms.needs.variables(choice).map(|(name, text)| variable(name, text)));
-        }
-        if !node.gpus.is_empty() {
-            variables.push(variable(VISIBLE_GPUS, gpus.join(",")));
+                .extend(terms.needs.variables(on.choice).map(|(name, text)| variable(name, text)));
         }
         let line = prepared.lines.as_ref().zip(id.task).map(|((text, ends), task)| {
             let place = (task as usize).checked_sub(1)?;
@@ -121,23 +168,23 @@ impl Launcher {
         let line =
             line.map(|line| line.context("the array has no line for this task")).transpose()?;
         variables.extend(line.iter().map(|line| variable("GRIDMILL_LINE", &line.0)));
+        let work_directory = self.control.work_directory(id.job);
         Ok(Start {
             attempt,
             program: Some(prepared.program.clone()),
-            follows,
-            repeatable: prepared.accepted.description.requeue == Some(true),
+            follows: false,
+            repeatable: job.description.requeue == Some(true),
             variables,
             last_argument: line,
-            streams: Streams::of(
-                &prepared.accepted,
-                id,
-                &node.name,
-                &self.control.work_directory(id.job),
-            ),
+            streams: Streams::of(job, id, node, &work_directory),
+            staging: job.description.has_own_directory().then(|| {
+                let directory = work_directory.join(format!("run.{id}.{}", attempt.attempt));
+                Box::new(staging(job, id, node, directory))
+            }),
         })
     }
 
-    fn prepare(&mut self, job: u64, node: &NodeSpec) -> Result<Prepared> {
+    fn prepare(&mut self, job: u64) -> Result<Prepared> {
         let mut accepted =
             self.fresh.remove(&job).map_or_else(|| self.control.read_accepted(job), Ok)?;
         let script = accepted.description.script.take();
@@ -145,7 +192,15 @@ impl Launcher {
         let work_directory = self.control.work_directory(job);
         let path = match &script {
             Some(_) => work_directory.join("script").into(),
-            None => accepted.program.clone().context("its description was lost to damage")?,
+            None => {
+                let elsewhere = accepted.remote_directory.as_ref().map(|_| &description.executable);
+                accepted
+                    .program
+                    .as_ref()
+                    .or(elsewhere)
+                    .context("its description was lost to damage")?
+                    .clone()
+            }
         };
         let directory = description.directory.clone().unwrap_or_else(|| work_directory.into());
         let shape = description.shape();
@@ -156,12 +211,15 @@ impl Launcher {
                 None => (accepted.environment, self.control.read_blob(accepted.environment)?),
             };
         let is_replaced = |name: &[u8]| {
-            OWN_VARIABLES.iter().chain(&GRANT_VARIABLES).any(|own| own.as_bytes() == name)
+            is_own(name)
+                || (name == b"PWD" && description.has_own_directory())
                 || directives::variable_names(description).any(|own| own.as_bytes() == name)
-                || (name == VISIBLE_GPUS.as_bytes() && !node.gpus.is_empty())
+                || (name == VISIBLE_GPUS.as_bytes() && !self.node.gpus.is_empty())
         };
-        let mut environment: Vec<Bytes> = (self.environment.insert(stored).1)
-            .split(|byte| *byte == 0)
+        let entries = self.environment.insert(stored).1.split(|byte| *byte == 0);
+        let exported = entries.clone().filter(|it| !it.is_empty() && !it.contains(&b'='));
+        let exported = exported.map(|name| Bytes(name.into())).collect();
+        let mut environment: Vec<Bytes> = entries
             .filter(|entry| {
                 memchr::memchr(b'=', entry).is_some_and(|end| !is_replaced(&entry[..end]))
             })
@@ -170,7 +228,6 @@ impl Launcher {
         environment.extend([
             variable("GRIDMILL_JOB_ID", job.to_string()),
             variable("GRIDMILL_JOB_NAME", description.name()),
-            variable("GRIDMILL_QUEUE", description.queue.as_deref().unwrap_or_default()),
             variable("GRIDMILL_NTASKS", description.processes.unwrap_or(1).to_string()),
         ]);
         environment
@@ -196,6 +253,28 @@ impl Launcher {
             wall_time_s: shape.wall_time_s,
             kill_grace_s: self.kill_grace_s,
         };
-        Ok(Prepared { accepted, program: Arc::new(program), lines })
+        Ok(Prepared { accepted: Arc::new(accepted), program: Arc::new(program), exported, lines })
     }
+}
+
+/// Patterns are expanded in the paths of its files, but not in its directory's part of them.
+fn staging(job: &Accepted, id: JobId, node: &str, directory: PathBuf) -> Staging {
+    let description = &job.description;
+    let fields = Fields { id, name: &description.name(), user: &job.user, node };
+    let base = description.directory.as_ref().map_or(&[][..], |it| &it.0);
+    let expand = |path: &Bytes| {
+        let (fixed, rest) =
+            path.0.strip_prefix(base).map_or((&[][..], &path.0[..]), |rest| (base, rest));
+        Bytes([fixed, &pattern::expand(rest, &fields)].concat())
+    };
+    let name = |name: &Bytes| Bytes(pattern::expand(&name.0, &Fields { node: "node", ..fields }));
+    let inputs = description
+        .inputs
+        .iter()
+        .map(|it| Input { name: name(&it.name), source: expand(&it.source) });
+    let outputs = description
+        .outputs
+        .iter()
+        .map(|it| Output { name: name(&it.name), target: expand(&it.target) });
+    Staging { directory: directory.into(), inputs: inputs.collect(), outputs: outputs.collect() }
 }

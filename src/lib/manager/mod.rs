@@ -5,6 +5,7 @@
 
 mod chores;
 mod clients;
+mod couriers;
 mod cycle;
 mod engine;
 mod launch;
@@ -17,10 +18,10 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
 
-use crate::config::Config;
+use crate::config::{Config, Queue};
 use crate::control::Control;
 use crate::pool::Membership;
 use crate::sys::channel;
@@ -148,7 +149,8 @@ impl Manager {
         }
         // The old one goes first, so that its memory and its link are free.
         self.fail(String::new());
-        let loaded = Core::load(&self.control, &self.config, self.notice.node.clone());
+        let loaded =
+            Core::load(&self.control, &self.config, self.notice.node.clone(), &self.chores.waker);
         let membership = Membership::of(self.control.pool_home(self.config.clone()));
         match loaded
             .and_then(|mut core| self.liaison.begin(membership, &mut core.engine).map(|()| core))
@@ -171,6 +173,13 @@ impl Manager {
         let surveyed = survey(&self.control).and_then(|(config, notice)| {
             let next = Membership::of(self.control.pool_home(config.clone()));
             self.liaison.check_move(&next, self.core.as_ref().ok().map(|core| &core.engine))?;
+            for name in self.core.iter().flat_map(|core| core.engine.busy_outlets()) {
+                let [old, new] = [&self.config, &config].map(|it| it.queue.get(name).map(Queue::whereabouts));
+                ensure!(
+                    old.is_none() || old == new,
+                    "queue {name} has jobs in its batch system, so it must keep its backend, ssh, directory and file_transfer; `gridmill pause`, and reload once they have ended"
+                );
+            }
             Ok((config, notice))
         });
         let (config, notice) = surveyed.inspect_err(|error| {

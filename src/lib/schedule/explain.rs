@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::NodeSpec;
 use super::room::Room;
-use crate::config::Limit;
+use crate::config::{Limit, Queue};
 use crate::job::units::{show_megabytes, show_seconds};
 use crate::job::{Class, Condition, Gate, Job, JobId, Relation, Shape, State, Task, Time, counted};
 use crate::ledger::Ask;
@@ -62,6 +62,27 @@ impl NodeLoad {
 pub struct QueueLoad {
     pub running: u32,
     pub max_running: Option<u32>,
+    pub batch: Option<BatchLoad>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BatchLoad {
+    /// What messages call the batch system.
+    pub title: String,
+    pub cap: u32,
+    /// Why there is no word from it.
+    pub outage: Option<String>,
+    /// Why it is given no job just now, although it answers.
+    pub pause: Option<String>,
+    /// By token, what the system says of the attempts that wait in it.
+    pub remarks: BTreeMap<String, String>,
+}
+
+impl BatchLoad {
+    pub fn idle(queue: &Queue) -> BatchLoad {
+        let (title, remarks) = (queue.backend.title().into(), BTreeMap::new());
+        BatchLoad { title, cap: queue.cap(), outage: None, pause: None, remarks }
+    }
 }
 
 /// The scheduler's state, small enough to send to a command that lists a million jobs.
@@ -76,6 +97,8 @@ pub struct Situation {
     pub job_limits: Vec<Limit>,
     /// In the order of what they ask, and of whom they resume.
     pub shared: Vec<SharedWait>,
+    /// The jobs that a batch system has just turned away, and its words.
+    pub resting: BTreeMap<u64, String>,
 }
 
 /// Why the pool withholds what some jobs ask for.
@@ -96,28 +119,55 @@ impl Situation {
 
     /// Why a job of this class waits when nothing of its own holds it back.
     pub fn explain(&self, class: &Class) -> String {
-        let (name, shape) = (&class.queue, &class.shape);
-        let Some(queue) = self.queues.get(&**name) else {
+        class.queues().map(|name| self.explain_in(name, class)).unique().join("; ")
+    }
+
+    /// What is known of an attempt that has gone to a batch queue. None if it simply runs.
+    pub fn explain_handed(&self, task: &Task) -> Option<String> {
+        let (name, handover) = (task.placement()?.queue.as_ref()?, task.handover()?);
+        let Some(batch) = self.queues.get(name).and_then(|queue| queue.batch.as_ref()) else {
+            return Some(format!(
+                "{name} is no longer a batch queue in gridmill.toml; restore it or cancel the job"
+            ));
+        };
+        let (title, remark) = (&batch.title, batch.remarks.get(&handover.token));
+        let remark = remark.map(|words| format!(": {words}")).unwrap_or_default();
+        let standing = match (task.state, &handover.id) {
+            _ if task.cancelling => Some("being cancelled".into()),
+            (State::Held, _) => Some(format!("being taken back from {title}")),
+            (State::Queued, Some(id)) => Some(format!("waits in {title} as job {id}{remark}")),
+            (State::Queued, None) => Some(format!("being handed to {title}")),
+            _ => None,
+        };
+        match (standing, &batch.outage) {
+            (Some(standing), Some(outage)) => Some(format!("{standing}; {outage}")),
+            (standing, outage) => standing.or(outage.clone()),
+        }
+    }
+
+    fn explain_in(&self, name: &str, class: &Class) -> String {
+        let shape = &class.shape;
+        let Some(queue) = self.queues.get(name) else {
             return format!(
                 "queue {name} is no longer in gridmill.toml; restore it or cancel the job"
             );
         };
+        if let Some(batch) = &queue.batch {
+            let full = (queue.running >= batch.cap).then(|| {
+                let jobs = counted(batch.cap, "job");
+                format!("queue {name} is at its limit of {jobs} handed to {}", batch.title)
+            });
+            let reason = batch.outage.clone().or(full).or(self.site_wide(name, queue, class));
+            let turn = || format!("waits its turn to be handed to {}", batch.title);
+            return reason.or(batch.pause.clone()).unwrap_or_else(turn);
+        }
         let large_enough = || self.nodes.iter().filter(|n| n.spec.too_small_for(shape).is_none());
         let Some(first) = large_enough().next() else {
             let why = self.nodes.iter().find_map(|node| node.spec.too_small_for(shape));
             return why.unwrap_or_else(|| "there is no node".into());
         };
-        if self.paused {
-            return "the site is paused; run `gridmill resume`".into();
-        }
-        if self.disk_full {
-            return "the control directory's disk is full; free some space".into();
-        }
-        if let Some(limit) = queue.max_running.filter(|limit| queue.running >= *limit) {
-            return format!("queue {name} is at its limit of {}", counted(limit, "running job"));
-        }
-        if let Some(reason) = self.shared_wait(class, None) {
-            return reason.into();
+        if let Some(reason) = self.site_wide(name, queue, class) {
+            return reason;
         }
         let usable = large_enough().filter(|node| node.drained.is_none() && node.worker.is_some());
         let node = &first.spec.name;
@@ -134,6 +184,18 @@ impl Situation {
             (None, None) => format!("waits for the worker of node {node} to answer"),
         }
     }
+
+    /// What holds a job back wherever it would run.
+    fn site_wide(&self, name: &str, queue: &QueueLoad, class: &Class) -> Option<String> {
+        Some(match queue.max_running.filter(|limit| queue.running >= *limit) {
+            _ if self.paused => "the site is paused; run `gridmill resume`".into(),
+            _ if self.disk_full => "the control directory's disk is full; free some space".into(),
+            Some(limit) => {
+                format!("queue {name} is at its limit of {}", counted(limit, "running job"))
+            }
+            None => self.shared_wait(class, None)?.into(),
+        })
+    }
 }
 
 /// What holds a task back that no node could cure, or what it is in the middle of.
@@ -146,6 +208,9 @@ pub fn explain_own_wait(job: &Job, task: &Task, now: Time) -> Option<String> {
             format!("waits for {} to continue on", counted(job.class.shape.cores, "core"))
         }
         State::Suspended => format!("suspended; run `gm-ctl continue {number}`"),
+        State::Queued if task.live && task.handover().is_some() => {
+            "handed to a batch system".into()
+        }
         State::Queued if task.live => "next in line on its node".into(),
         State::Queued if task.blocked => explain_gate(job.gate.as_ref()?)?,
         State::Queued if task.not_before > now => {

@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use super::node::Node;
 use super::{Pass, Scheduler};
 use crate::job::Shape;
 
@@ -54,11 +55,15 @@ impl Scheduler {
     pub fn room_for(&self, pass: &Pass, lot: Lot) -> u32 {
         match pass.withheld.get(&lot).and_then(Option::as_ref) {
             Some(Fit::Start(queue, shape)) => {
-                let room = self
-                    .open_nodes()
-                    .map(|(_, node)| node.room_for(shape))
-                    .fold(0, u32::saturating_add);
-                room.min(self.queues.get(queue).map_or(0, |queue| queue.free_slots()))
+                let entry = self.queues.get_key_value(queue);
+                let (mut local_slots, mut elsewhere) = (0u32, 0u32);
+                for (_, queue) in entry.into_iter().flat_map(|entry| self.members(entry)) {
+                    match queue.outlet.map(|outlet| self.nodes[outlet].openings()) {
+                        Some(openings) => elsewhere += openings.min(queue.free_slots()),
+                        None => local_slots = local_slots.saturating_add(queue.free_slots()),
+                    }
+                }
+                self.local_room(shape).min(local_slots).saturating_add(elsewhere)
             }
             Some(Fit::Resume) => {
                 let mut waiting = self.continuing.iter().filter(|(_, own)| **own == Some(lot));
@@ -68,12 +73,17 @@ impl Scheduler {
         }
     }
 
+    fn local_room(&self, shape: &Shape) -> u32 {
+        self.open_nodes().map(|(_, node)| node.room_for(shape)).fold(0, u32::saturating_add)
+    }
+
+    /// How many of the smallest jobs could start or be handed over.
     pub fn free_cores(&self) -> u32 {
-        let one = Shape { cores: 1, ..Shape::default() };
-        self.open_nodes().map(|(_, node)| node.room_for(&one)).fold(0, u32::saturating_add)
+        let here = self.local_room(&Shape { cores: 1, ..Shape::default() });
+        self.nodes.iter().map(Node::openings).fold(here, u32::saturating_add)
     }
 
     pub fn has_an_open_node(&self) -> bool {
-        self.open_nodes().next().is_some()
+        self.nodes.iter().any(|node| node.open)
     }
 }

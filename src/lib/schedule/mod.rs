@@ -7,22 +7,23 @@ mod explain;
 mod line;
 mod lots;
 mod node;
+mod queue;
 mod room;
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-pub use explain::{NodeLoad, QueueLoad, SharedWait, Situation, explain_own_wait};
+pub use explain::{BatchLoad, NodeLoad, QueueLoad, SharedWait, Situation, explain_own_wait};
 pub use line::Rank;
 pub use lots::{Allowance, Lot};
 pub use node::NodeSpec;
 
 use crate::config::Config;
-use crate::job::{AttemptId, Class, Shape, Time};
-use line::Line;
+use crate::job::{AttemptId, Class, Placement, Shape, Time};
 use lots::Fit;
 use node::{Node, Reservation};
+use queue::Queue;
 
 /// How many blocked groups a pass looks past before it gives up on backfill.
 const BACKFILL_DEPTH: usize = 1000;
@@ -30,26 +31,6 @@ const BACKFILL_DEPTH: usize = 1000;
 const MAX_RESERVATIONS: usize = 8;
 
 pub type NodeIndex = usize;
-
-#[derive(Default)]
-struct Queue {
-    /// None for a queue that has left the configuration, whose jobs then wait.
-    settings: Option<crate::config::Queue>,
-    running: u32,
-    line: Line,
-}
-
-impl Queue {
-    fn free_slots(&self) -> u32 {
-        let limit = self.settings.as_ref().map_or(0, |queue| queue.max_running.unwrap_or(u32::MAX));
-        limit.saturating_sub(self.running)
-    }
-
-    fn rank(&self, job: u64, priority: i32) -> Rank {
-        let bonus = self.settings.as_ref().map_or(0, |queue| queue.priority);
-        Rank::new(priority.saturating_add(bonus), job)
-    }
-}
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -71,20 +52,34 @@ pub struct Pass {
     withheld: BTreeMap<Lot, Option<Fit>>,
 }
 
+/// Where an attempt goes, and the queue that it counts against.
+#[derive(Clone, Debug)]
+pub struct Spot {
+    pub node: NodeIndex,
+    pub gpus: Vec<String>,
+    pub queue: Arc<str>,
+}
+
+impl Spot {
+    /// Of an attempt that has been placed.
+    pub fn of(class: &Class, on: &Placement, node: NodeIndex) -> Spot {
+        let queue = on.queue.as_deref().map_or_else(|| class.queue.clone(), Arc::from);
+        Spot { node, gpus: on.gpus.clone(), queue }
+    }
+}
+
 /// A job that fits now. Nothing is taken until [`Scheduler::book`].
 #[derive(Debug)]
 pub struct Offer {
     pub job: u64,
-    pub node: NodeIndex,
-    pub gpus: Vec<String>,
+    pub spot: Spot,
     pub lot: Option<Lot>,
 }
 
 impl Scheduler {
     pub fn new(config: &Config) -> Scheduler {
-        let queues = config.queue.iter().map(|(name, settings)| {
-            (name.as_str().into(), Queue { settings: Some(settings.clone()), ..Queue::default() })
-        });
+        let queues =
+            config.queue.iter().map(|(name, it)| (name.as_str().into(), Queue::configured(it)));
         Scheduler { queues: queues.collect(), ..Scheduler::default() }
     }
 
@@ -99,7 +94,7 @@ impl Scheduler {
     }
 
     pub fn find_node(&self, name: &str) -> Option<NodeIndex> {
-        self.nodes.iter().position(|node| node.spec.name == name)
+        self.nodes.iter().position(|node| !node.is_outlet && node.spec.name == name)
     }
 
     pub fn set_open(&mut self, node: NodeIndex, open: bool) {
@@ -117,11 +112,12 @@ impl Scheduler {
     }
 
     pub fn rank(&self, job: u64, priority: i32, class: &Class) -> Rank {
-        self.queues.get(&class.queue).map_or(Rank::new(priority, job), |it| it.rank(job, priority))
+        let first = class.queues().next().and_then(|name| self.queues.get(name));
+        first.map_or(Rank::new(priority, job), |queue| queue.rank(job, priority))
     }
 
     pub fn enqueue(&mut self, job: u64, priority: i32, class: &Class, lot: Option<Lot>) {
-        let queue = self.queues.entry(class.queue.clone()).or_default();
+        let queue = self.line_of(class);
         queue.line.insert(queue.rank(job, priority), class, lot);
     }
 
@@ -135,7 +131,7 @@ impl Scheduler {
     pub fn is_outranked(&self, job: u64, priority: i32, class: &Class) -> bool {
         let Some(own) = self.queues.get(&class.queue) else { return true };
         let rank = own.rank(job, priority);
-        let rivals = self.queues.values().filter(|q| q.free_slots() > 0 || std::ptr::eq(*q, own));
+        let rivals = self.local_contenders().chain([own]);
         !self.continuing.is_empty()
             || rivals
                 .filter_map(|queue| queue.line.next(Bound::Unbounded))
@@ -145,27 +141,20 @@ impl Scheduler {
     /// Takes everything that an attempt holds while it runs: its room on the node and its place
     /// in the queue's count. It also restores the bookings of attempts that are running already,
     /// which is why it cannot refuse.
-    pub fn book(
-        &mut self,
-        attempt: AttemptId,
-        node: NodeIndex,
-        class: &Class,
-        gpus: &[String],
-        ends: Option<Time>,
-    ) {
-        self.release(attempt, node);
+    pub fn book(&mut self, attempt: AttemptId, shape: &Shape, spot: &Spot, ends: Option<Time>) {
+        let is_new = !self.release(attempt, spot.node);
         self.bookings_made += 1;
-        self.queues.entry(class.queue.clone()).or_default().running += 1;
-        self.nodes[node].book(attempt, class, gpus, ends, self.bookings_made);
+        self.queues.entry(spot.queue.clone()).or_default().running += 1;
+        let node = &mut self.nodes[spot.node];
+        node.intake = node.intake.saturating_sub(is_new.into());
+        node.book(attempt, shape, spot, ends, self.bookings_made);
     }
 
-    pub fn release(&mut self, attempt: AttemptId, node: NodeIndex) {
+    /// False if it had nothing booked.
+    pub fn release(&mut self, attempt: AttemptId, node: NodeIndex) -> bool {
         self.continuing.remove(&(attempt, node));
-        if let Some(queue) = self.nodes[node].release(attempt)
-            && let Some(queue) = self.queues.get_mut(&queue)
-        {
-            queue.running -= 1;
-        }
+        let queue = self.nodes[node].release(attempt).and_then(|it| self.queues.get_mut(&it));
+        queue.map(|queue| queue.running -= 1).is_some()
     }
 
     /// A suspended attempt lends its cores, and keeps its memory and GPUs.
@@ -223,60 +212,70 @@ impl Scheduler {
 
     /// The next job to start. The caller books it or takes it out of line before asking again.
     pub fn next(&self, pass: &mut Pass) -> Option<Offer> {
-        while pass.blocked < BACKFILL_DEPTH && self.nodes.iter().any(Node::has_a_free_core) {
-            let (rank, shape, lot, queue) = self.next_in_line(pass)?;
+        loop {
+            let has_room = pass.blocked < BACKFILL_DEPTH
+                && self.open_nodes().any(|(_, node)| node.has_a_free_core());
+            let takes = |(name, queue): &(&Arc<str>, &Queue)| {
+                queue.free_slots() > pass.reserved_slots.get(*name).copied().unwrap_or(0)
+                    && queue.outlet.map_or(has_room, |outlet| self.nodes[outlet].openings() > 0)
+            };
+            let takers = |entry| {
+                let is_passable = |it: &(_, _)| takes(it) || !self.is_worth_waiting_for(it.1);
+                self.members(entry).take_while(is_passable).filter(takes)
+            };
+            let heads = self.queues.iter().filter(|entry| takers(*entry).next().is_some());
+            let ((rank, shape, lot), entry) = heads
+                .filter_map(|entry| Some((entry.1.line.next(pass.from)?, entry)))
+                .min_by_key(|((rank, ..), _)| *rank)?;
+            let takers = takers(entry);
             pass.from = Bound::Excluded(rank);
             let allowance = lot.map(|lot| pass.allowances.get(&lot).copied().ok_or(lot));
             if let Some(Err(lot)) = allowance {
                 // However many wait for the pool, they hide no job that does not.
-                pass.withheld.entry(lot).or_default();
-                if pass.withheld[&lot].is_none()
-                    && self.place(shape, pass.now, &mut pass.reservations.clone()).is_some()
+                if pass.withheld.entry(lot).or_default().is_none()
+                    && self.place(takers, shape, pass.now, &mut pass.reservations.clone()).is_some()
                 {
-                    pass.withheld.insert(lot, Some(Fit::Start(queue.clone(), *shape)));
+                    pass.withheld.insert(lot, Some(Fit::Start(entry.0.clone(), *shape)));
                 }
                 continue;
             }
             if allowance != Some(Ok(Allowance::Roomless))
-                && let Some((node, gpus)) = self.place(shape, pass.now, &mut pass.reservations)
+                && let Some(spot) =
+                    self.place(takers.clone(), shape, pass.now, &mut pass.reservations)
             {
                 pass.from = Bound::Included(rank);
                 lot.into_iter().for_each(|lot| pass.use_offer(lot));
-                return Some(Offer { job: rank.job, node, gpus, lot });
+                return Some(Offer { job: rank.job, spot, lot });
             }
+            let Some((local, _)) = takers.clone().find(|(_, it)| it.is_local()) else { continue };
             pass.blocked += 1;
             if pass.reservations.len() < MAX_RESERVATIONS
                 && let Some(reservation) = self.reserve(shape, pass.now)
             {
                 pass.reservations.push(reservation);
-                *pass.reserved_slots.entry(queue.clone()).or_default() += 1;
+                *pass.reserved_slots.entry(local.clone()).or_default() += 1;
             }
         }
-        None
     }
 
-    fn next_in_line(&self, pass: &Pass) -> Option<(Rank, &Shape, Option<Lot>, &Arc<str>)> {
-        self.queues
-            .iter()
-            .filter(|(name, queue)| {
-                queue.free_slots() > pass.reserved_slots.get(*name).copied().unwrap_or(0)
-            })
-            .filter_map(|(name, queue)| {
-                queue.line.next(pass.from).map(|(rank, shape, lot)| (rank, shape, lot, name))
-            })
-            .min_by_key(|(rank, ..)| *rank)
-    }
-
-    fn place(
+    /// In the first of the queues that has room.
+    fn place<'a>(
         &self,
+        mut takers: impl Iterator<Item = (&'a Arc<str>, &'a Queue)>,
         shape: &Shape,
         now: Time,
         reservations: &mut [(NodeIndex, Reservation)],
-    ) -> Option<(NodeIndex, Vec<String>)> {
+    ) -> Option<Spot> {
         let ends = shape.wall_time_s.map(|limit| now.plus_seconds(limit));
-        self.open_nodes().find_map(|(index, node)| {
-            let reserved = reservations.iter_mut().filter(|(on, _)| *on == index);
-            Some((index, node.fit(shape, ends, reserved.map(|(_, reservation)| reservation))?))
+        takers.find_map(|(name, queue)| {
+            let (node, gpus) = match queue.outlet {
+                Some(outlet) => (outlet, Vec::new()),
+                None => self.open_nodes().find_map(|(index, node)| {
+                    let reserved = reservations.iter_mut().filter(|(on, _)| *on == index);
+                    Some((index, node.fit(shape, ends, reserved.map(|(_, kept)| kept))?))
+                })?,
+            };
+            Some(Spot { node, gpus, queue: name.clone() })
         })
     }
 
@@ -288,25 +287,30 @@ impl Scheduler {
     }
 
     fn open_nodes(&self) -> impl Iterator<Item = (NodeIndex, &Node)> {
-        self.nodes.iter().enumerate().filter(|(_, node)| node.open)
+        self.nodes.iter().enumerate().filter(|(_, node)| node.open && !node.is_outlet)
     }
 
     /// What [`Situation::explain`] needs; the caller adds what it knows of workers and switches.
     pub fn situation(&self) -> Situation {
-        let heads = self.queues.values().filter(|queue| queue.free_slots() > 0);
+        let heads = self.local_contenders();
         let first = heads.filter_map(|queue| queue.line.next(Bound::Unbounded)).map(|head| head.0);
         let queues = self.queues.iter().filter_map(|(name, queue)| {
-            let max_running = queue.settings.as_ref()?.max_running;
-            Some((name.to_string(), QueueLoad { running: queue.running, max_running }))
+            let (settings, running) = (queue.settings.as_ref()?, queue.running);
+            let batch = settings.is_batch().then(|| BatchLoad::idle(settings));
+            Some((
+                name.to_string(),
+                QueueLoad { running, max_running: settings.max_running, batch },
+            ))
         });
         Situation {
             paused: false,
             disk_full: false,
             first_in_line: first.min().map(|rank| rank.job),
-            nodes: self.nodes.iter().map(Node::load).collect(),
+            nodes: self.nodes.iter().filter(|node| !node.is_outlet).map(Node::load).collect(),
             queues: queues.collect(),
             job_limits: Vec::new(),
             shared: Vec::new(),
+            resting: BTreeMap::new(),
         }
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::NodeLoad;
 use super::room::Room;
+use super::{NodeLoad, Spot};
 use crate::job::units::show_megabytes;
-use crate::job::{AttemptId, Class, Gpus, Shape, Time, counted};
+use crate::job::{AttemptId, Gpus, Shape, Time, counted};
 
 /// While a blocked job waits on jobs with no time limit, others that promise to end within
 /// this long may use the idle room. It is also the most that they can delay it.
@@ -78,13 +78,33 @@ impl Reservation {
 pub(super) struct Node {
     pub spec: NodeSpec,
     pub open: bool,
+    /// If it takes no job just now, it will in a moment, and is worth waiting for.
+    pub is_coming: bool,
+    pub is_outlet: bool,
+    /// How many more jobs an outlet takes for now.
+    pub intake: u32,
     free: Room,
     bookings: BTreeMap<AttemptId, Booking>,
 }
 
 impl Node {
     pub fn new(spec: NodeSpec) -> Node {
-        Node { free: spec.room(), spec, open: false, bookings: BTreeMap::new() }
+        let (free, bookings) = (spec.room(), BTreeMap::new());
+        Node { free, spec, open: false, is_coming: false, is_outlet: false, intake: 0, bookings }
+    }
+
+    pub fn outlet(queue: &str, cap: u32) -> Node {
+        let spec = NodeSpec { name: queue.into(), cores: cap, memory_mb: 0, gpus: Vec::new() };
+        Node { open: cap > 0, is_outlet: true, ..Node::new(spec) }
+    }
+
+    pub fn is_worth_waiting_for(&self) -> bool {
+        self.is_coming && self.free.cores > 0
+    }
+
+    /// How many jobs an outlet takes now.
+    pub fn openings(&self) -> u32 {
+        self.free.cores.clamp(0, self.intake.into()) as u32
     }
 
     pub fn is_overbooked(&self) -> bool {
@@ -150,15 +170,18 @@ impl Node {
     pub fn book(
         &mut self,
         attempt: AttemptId,
-        class: &Class,
-        gpus: &[String],
+        shape: &Shape,
+        spot: &Spot,
         ends: Option<Time>,
         order: u64,
     ) {
-        let chosen = self.spec.gpus.iter().map(|id| gpus.contains(id));
-        let claim = Room::taken_by(&class.shape, self.spec.cores, chosen);
+        let chosen = self.spec.gpus.iter().map(|id| spot.gpus.contains(id));
+        let claim = match self.is_outlet {
+            true => Room { cores: 1, ..Room::default() },
+            false => Room::taken_by(shape, self.spec.cores, chosen),
+        };
         self.free.subtract(&claim);
-        let booking = Booking { queue: class.queue.clone(), claim, lent_cores: 0, ends, order };
+        let booking = Booking { queue: spot.queue.clone(), claim, lent_cores: 0, ends, order };
         self.bookings.insert(attempt, booking);
     }
 

@@ -41,7 +41,7 @@ impl Site {
             let job = &self.jobs[&offer.job];
             let ends = job.class.shape.wall_time_s.map(|limit| self.now.plus_seconds(limit));
             self.scheduler.dequeue(job.number, job.priority, &job.class, None);
-            self.scheduler.book(attempt(job.number), offer.node, &job.class, &offer.gpus, ends);
+            self.scheduler.book(attempt(job.number), &job.class.shape, &offer.spot, ends);
             started.push(job.number);
             self.offers.insert(job.number, offer);
         }
@@ -49,7 +49,7 @@ impl Site {
     }
 
     fn end(&mut self, job: u64) -> Vec<u64> {
-        self.scheduler.release(attempt(job), self.offers.remove(&job).unwrap().node);
+        self.scheduler.release(attempt(job), self.offers.remove(&job).unwrap().spot.node);
         self.submit(&[])
     }
 }
@@ -82,7 +82,7 @@ fn shares_fill_one_gpu_before_they_touch_the_next() {
     let jobs =
         [r#""gpus":0.5"#, r#""gpus":0.25"#, r#""gpus":1"#, r#""gpus":0.25"#, r#""gpus":0.1"#];
     assert_eq!(site.submit(&jobs), [1, 2, 3, 4]);
-    let gpus: Vec<_> = site.offers.values().map(|offer| offer.gpus.concat()).collect();
+    let gpus: Vec<_> = site.offers.values().map(|offer| offer.spot.gpus.concat()).collect();
     assert_eq!(gpus, ["a", "a", "b", "a"]);
 }
 

@@ -32,6 +32,15 @@ pub struct Draft {
     pub description: Description,
     /// Where its executable was found, unless it has a script.
     pub program: Option<Bytes>,
+    /// If it may run apart: its directory there, or empty for the usual one.
+    pub remote_directory: Option<Bytes>,
+}
+
+/// Whether a job may run where the submitter's files are, and where they are not.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Reach {
+    pub here: bool,
+    pub apart: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,7 +104,11 @@ pub struct Row {
     pub task: Option<u32>,
     pub name: Box<str>,
     pub owner: Arc<str>,
+    /// The one that has taken it, or else all that it names.
     pub queue: Arc<str>,
+    /// A batch system has it, or is being given it.
+    pub handed: bool,
+    pub batch_id: Option<String>,
     pub account: Option<Arc<str>>,
     pub state: State,
     /// Why it waits, or why it did not finish.

@@ -16,7 +16,7 @@ pub use direct::Direct;
 pub use guest::serve;
 
 use crate::control::Control;
-use crate::job::JobId;
+use crate::job::{Dialect, JobId};
 use crate::wire::manager::Progress;
 
 pub trait Site {
@@ -88,6 +88,8 @@ macro_rules! operations {
 }
 
 operations! {
+    /// Where a job would run that names these queues, in a script of that dialect if any.
+    Reach reach(queue: Option<String>, dialect: Option<Dialect>) -> Reach;
     /// Accepts all the jobs or none. They are durable when it returns.
     Submit submit(submission: Submission) -> Receipt;
     /// Begins a listing, and gives its first page.

@@ -140,6 +140,35 @@ pub fn numbered_entries(path: &Path) -> Result<Vec<u64>> {
     Ok(numbers)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Links {
+    Followed,
+    Skipped,
+}
+
+/// Copies a file, or what a directory holds into another, durably and making what is missing.
+pub fn copy_tree(source: &Path, target: &Path, links: Links) -> Result<()> {
+    // Listed first, since the target may lie within the source.
+    let entries: Result<Vec<_>, _> =
+        WalkDir::new(source).follow_links(links == Links::Followed).into_iter().collect();
+    for entry in entries.cannot("read", source)? {
+        let within = entry.path().strip_prefix(source)?;
+        let copy = if entry.depth() == 0 { target.to_owned() } else { target.join(within) };
+        if entry.depth() > 0 && entry.path_is_symlink() && links == Links::Skipped {
+            continue;
+        }
+        if entry.path().is_dir() {
+            fs::create_dir_all(&copy).cannot("create", &copy)?;
+        } else if entry.path().is_file() {
+            fs::create_dir_all(parent(&copy)).cannot("create", parent(&copy))?;
+            fs::copy(entry.path(), &copy)
+                .and_then(|_| File::open(&copy)?.sync_data())
+                .cannot("write", &copy)?;
+        }
+    }
+    Ok(())
+}
+
 /// Removes a tree if it is there, including directories that a job has made read-only.
 pub fn remove_tree(path: &Path) -> Result<()> {
     if optional(fs::remove_dir_all(path)).is_ok() {

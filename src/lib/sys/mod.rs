@@ -3,6 +3,8 @@
 pub mod cgroup;
 pub mod channel;
 #[allow(unsafe_code)]
+pub mod errand;
+#[allow(unsafe_code)]
 pub mod family;
 pub mod files;
 #[allow(unsafe_code)]

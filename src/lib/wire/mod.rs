@@ -3,6 +3,7 @@
 //! A worker can outlive an upgrade of its manager, so a field added to a message needs a default,
 //! and any other change needs a new [`worker::VERSION`].
 
+pub mod courier;
 pub mod manager;
 pub mod seal;
 pub mod worker;

@@ -8,6 +8,7 @@ mod attempt;
 pub mod shepherd;
 mod slots;
 mod spool;
+mod staging;
 mod streams;
 mod sweep;
 

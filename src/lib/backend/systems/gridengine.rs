@@ -129,7 +129,7 @@ fn accounted(record: &str) -> Option<Sighting> {
 
 impl System for GridEngine {
     fn submit(&self, request: &Request) -> Result<Submission> {
-        let environment = self.0.parallel_environment.as_deref();
+        let environment = request.parallel_environment.or(self.0.parallel_environment.as_deref());
         ensure!(
             request.hosts().unwrap_or(1) == 1 || environment.is_some(),
             "Grid Engine spreads a job as its parallel environment says; for several nodes, set \

@@ -40,6 +40,8 @@ pub struct Request<'a> {
     pub gpus: u32,
     pub gpu_type: Option<&'a str>,
     pub exclusive: bool,
+    /// The one that a script for Grid Engine names.
+    pub parallel_environment: Option<&'a str>,
     /// In the system's own syntax, without the mark: the queue's, then the job's. Each is one line.
     pub options: Vec<&'a str>,
     /// With `file_transfer`, the entries of `directory` that go to the node and that come back.

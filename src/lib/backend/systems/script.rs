@@ -14,14 +14,12 @@ use crate::config::Queue;
 const UNAVAILABLE: i32 = 69;
 const TEMPORARY_FAILURE: i32 = 75;
 
-/// Without ssh, the queue's `scripts` must have been made absolute.
+/// The queue's `scripts` must have been made absolute.
 pub struct Script(pub Queue);
 
 impl Script {
     fn program(&self, name: &str) -> Code {
-        let path = self.0.scripts.as_deref().unwrap_or(Path::new(".")).join(name);
-        let is_in_home = path.is_relative() && self.0.ssh.is_some();
-        Code::new(if is_in_home { "\"$HOME\"/" } else { "" }).value(path)
+        Code::default().value(self.0.scripts.as_deref().unwrap_or(Path::new(".")).join(name))
     }
 }
 
@@ -119,7 +117,6 @@ impl System for Script {
 
     fn read_capacity(&self, reply: &Reply) -> Result<Capacity> {
         ensure!(reply.is_ok(), "capacity failed");
-        ensure!(!reply.stdout.trim().is_empty(), "the queue's scripts do not tell its capacity");
         let read = || {
             let (nodes, cores, free) = reply.stdout.split_whitespace().collect_tuple()?;
             let (nodes, cores) = (nodes.parse().ok()?, cores.parse().ok()?);

@@ -62,6 +62,9 @@ fn flags(request: &Request) -> Vec<String> {
     flags.push(format!("--ntasks={}", request.tasks()));
     flags.push(format!("--cpus-per-task={}", request.cores_per_task()));
     flags.extend(nodes.map(|nodes| format!("--nodes={nodes}")));
+    // Or Slurm would be free to put all but one of them on the first node.
+    let even = nodes.filter(|nodes| *nodes > 1 && request.tasks().is_multiple_of(*nodes));
+    flags.extend(even.map(|nodes| format!("--ntasks-per-node={}", request.tasks() / nodes)));
     flags.extend(request.memory_mb.map(|size| match nodes {
         Some(nodes) => format!("--mem={}M", size.div_ceil(nodes.into())),
         None if size == 0 => "--mem=0".into(),

@@ -1,6 +1,8 @@
 //! `gridmill`: running the manager, and looking after the control directory.
 
 mod boot;
+mod init;
+mod queues;
 mod service;
 mod status;
 
@@ -34,11 +36,31 @@ pub struct Arguments {
 const EXAMPLES: &str = "\
 Examples:
   gridmill status
+  gridmill init --ssh login.example.org
   gridmill start --at-boot
   gridmill stop && gridmill start";
 
 #[derive(Subcommand)]
 enum Verb {
+    /// Find the batch system of this host or of another, and add a queue for it to gridmill.toml
+    ///
+    /// The queue becomes the default, unless the file names one.
+    Init(init::Options),
+    /// Open the ssh connection of a queue, answering whatever the site asks
+    ///
+    /// The manager opens it by itself if that needs no password or code, and never tries again once
+    /// it has been refused. A connection opened with this command is kept until it has been idle
+    /// for a day.
+    Login {
+        /// The queue, whose stanza has the host
+        queue: String,
+    },
+    /// List the queues, with their jobs and with the size of each batch system as it now reports it
+    Queues {
+        /// Print an object for each queue
+        #[arg(long)]
+        json: bool,
+    },
     /// Start the manager in the background, to stay until it is stopped
     Start {
         /// Also start it at every boot and keep it through logout, with a systemd user unit or,
@@ -55,7 +77,7 @@ enum Verb {
     },
     /// Stop the manager until `gridmill start`; running jobs go on, and waiting ones wait
     Stop {
-        /// Cancel the running jobs too, and wait until they have ended
+        /// Cancel the running jobs too, and those that a batch system has, and wait until they have ended
         #[arg(long)]
         kill: bool,
         /// Undo `start --at-boot`
@@ -100,6 +122,9 @@ impl super::Parse for Arguments {}
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let open = || Control::open(&arguments.place.path()?);
     match arguments.verb {
+        Verb::Init(options) => init::init(open()?, options, console),
+        Verb::Login { queue } => init::login(open()?, &queue, console),
+        Verb::Queues { json } => queues::queues(open()?, json, console),
         Verb::Start { at_boot } => service::start(open()?, at_boot, console),
         Verb::Run { on_demand, detached } => {
             let tenure = match (on_demand, detached) {

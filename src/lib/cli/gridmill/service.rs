@@ -24,7 +24,7 @@ pub const PATIENCE: Duration = Duration::from_secs(300);
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Checks the configuration before anything is made, and that this host may write.
-fn make_ready(control: &mut Control) -> Result<()> {
+pub fn make_ready(control: &mut Control) -> Result<()> {
     control.parse_config(&control.config_text()?)?;
     control.create()?;
     control.make_directories()?;
@@ -139,6 +139,53 @@ fn count_running(site: &mut dyn Site) -> Result<usize> {
     Ok(count)
 }
 
+/// Only a manager can reach a batch system, so one runs for this, with the site paused.
+fn cancel_handed(control: &Control, console: &mut Console) -> Result<()> {
+    let site = &mut *site::open(control.root())?;
+    let handed = |site: &mut dyn Site| {
+        let (mut arrays, mut ids) = (Vec::new(), Vec::new());
+        site.for_each_row(Query::default(), |row| {
+            match row.array {
+                Some(_) => arrays.push(row.id),
+                None => ids.extend(row.handed.then_some(row.id)),
+            }
+            Ok(())
+        })?;
+        if !arrays.is_empty() {
+            let query = Query { selection: Selection::of(arrays), tasks: true, ..Query::default() };
+            site.for_each_row(query, |row| {
+                ids.extend(row.handed.then_some(row.id));
+                Ok(())
+            })?;
+        }
+        Ok::<_, anyhow::Error>(ids)
+    };
+    let config = control.config_text().and_then(|text| control.parse_config(&text));
+    if config.is_ok_and(|it| it.queue.values().all(|queue| !queue.is_batch())) {
+        return Ok(());
+    }
+    let was_paused = control.switches()?.paused;
+    site.pause(true)?;
+    let cancelled = handed(site).and_then(|ids| {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        control.set_stopped(false)?;
+        gm_ctl::request(site, Action::Cancel, Selection::of(ids), console)?;
+        presence::wake(control)?;
+        let gone = wait::until(PATIENCE, || handed(site).map(|ids| ids.is_empty().then_some(())))?;
+        gone.context(
+            "a batch system still has some of the jobs, so the manager goes on; see `queue`",
+        )
+    });
+    control.set_paused(was_paused)?;
+    // The manager is about to stop, and must hand over nothing more before it does.
+    if cancelled.is_err() {
+        site.pause(was_paused)?;
+    }
+    cancelled
+}
+
 pub fn stop(
     mut control: Control,
     kill: bool,
@@ -148,6 +195,9 @@ pub fn stop(
     control.create()?;
     control.make_directories()?;
     drop(Journal::open(&control)?);
+    if kill {
+        cancel_handed(&control, console)?;
+    }
     control.set_stopped(true)?;
     stop_manager(&control)?;
     if not_at_boot {

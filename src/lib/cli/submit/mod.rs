@@ -5,6 +5,7 @@ mod named_parents;
 mod options;
 mod prepare;
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
@@ -126,6 +127,8 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let environment: Vec<(Bytes, Bytes)> =
         std::env::vars_os().map(|(name, value)| (name.into(), value.into())).collect();
     let mut preparer = Preparer::new()?;
+    let mut site = (!arguments.dry_run).then(|| arguments.place.open()).transpose()?;
+    let mut reaches = BTreeMap::new();
     let (several, mut drafts) = (jobs.len() > 1, Vec::with_capacity(jobs.len()));
     for mut job in jobs.drain(..) {
         options::apply(&[&arguments.options], Size::default(), &mut job)?;
@@ -134,10 +137,21 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         if arguments.file.is_none() {
             job = job_script::describe(&job, &arguments.options, &mut preparer)?.unwrap_or(job);
         }
+        let reach = match &mut site {
+            Some(site) => Some(match reaches.entry((job.queue.clone(), job.dialect_of_queue())) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => {
+                    *new.insert(site.reach(job.queue.clone(), job.dialect_of_queue())?)
+                }
+            }),
+            None => None,
+        };
+        let remote_directory =
+            reach.filter(|it| it.apart).map(|_| job.directory.clone().unwrap_or_default());
         let program = job
             .validate()
             .and_then(|()| preparer.anchor_staged_files(&mut job))
-            .and_then(|()| if arguments.dry_run { Ok(None) } else { preparer.prepare(&mut job) });
+            .and_then(|()| reach.map_or(Ok(None), |reach| preparer.prepare(&mut job, reach)));
         let program = if several {
             program.with_context(|| format!("description {}", drafts.len() + 1))
         } else {
@@ -146,19 +160,18 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         if arguments.file.is_some() {
             preparer.warn_of_unread_directives(&job);
         }
-        drafts.push(Draft { description: job, program });
+        drafts.push(Draft { description: job, program, remote_directory });
     }
-    if arguments.dry_run {
+    let Some(mut site) = site else {
         warn(&preparer.warnings, console);
         return drafts
             .iter()
             .try_for_each(|draft| print_description(&draft.description, arguments.json, console));
-    }
+    };
 
     // Before the job exists, so that no Ctrl-C can leave it running unattended.
     let signals =
         arguments.attach.then(|| Signals::catch(&[Signal::SIGINT, Signal::SIGTERM])).transpose()?;
-    let mut site = arguments.place.open()?;
     if let (None, [Draft { description, .. }]) = (&arguments.file, &mut drafts[..])
         && description.directives.is_some()
     {

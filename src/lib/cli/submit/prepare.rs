@@ -13,6 +13,7 @@ use nix::unistd::{AccessFlags, access};
 use crate::describe::directives::{first_mark, in_our_notation};
 use crate::describe::{MAX_DESCRIPTION_BYTES, script};
 use crate::job::{Bytes, Description, Dialect};
+use crate::site::Reach;
 use crate::sys::files::{self, PathContext};
 use crate::sys::process::is_executable;
 
@@ -110,7 +111,11 @@ impl Preparer {
     }
 
     /// Makes the directory absolute and copies a script. Gives the program, if it runs in place.
-    pub fn prepare(&mut self, job: &mut Description) -> Result<Option<Bytes>> {
+    pub fn prepare(&mut self, job: &mut Description, reach: Reach) -> Result<Option<Bytes>> {
+        if !reach.here {
+            // It names a directory over there. Streams and staged files are still ours.
+            job.directory = None;
+        }
         let directory = self.directory_of(job);
         [job.stdin, job.stdout, job.stderr] = [&job.stdin, &job.stdout, &job.stderr]
             .map(|name| name.as_ref().map(|name| self.stream_name(job, name)));
@@ -135,9 +140,16 @@ impl Preparer {
         }
         let runnable = match job.script.take() {
             Some(text) => copied(job.executable.as_path(), text.0)?,
-            None => self.find(job, &directory)?,
+            None => match reach.apart.then(|| self.script_to_send(job)).flatten() {
+                Some(path) => copied(&path, super::read_limited(&path, MAX_DESCRIPTION_BYTES)?)?,
+                None if reach.here => self.find(job, &directory)?,
+                None => {
+                    job.directory = Some(directory.into());
+                    return Ok(None);
+                }
+            },
         };
-        if let Runnable::Copied(text) = &runnable {
+        if let (Runnable::Copied(text), true) = (&runnable, reach.here) {
             check_interpreter(job.executable.as_path(), &text.0, &directory)?;
         }
         job.directory = Some(directory.into());
@@ -145,6 +157,12 @@ impl Preparer {
             Runnable::InPlace(program) => Some(program),
             Runnable::Copied(text) => job.script.replace(text).and(None),
         })
+    }
+
+    /// A program that is a script here, found without `PATH`, goes along to another host.
+    fn script_to_send(&self, job: &Description) -> Option<PathBuf> {
+        let path = Some(self.here.join(job.executable.as_path())).filter(|path| path.is_file())?;
+        files::read_head(&path, HEAD_BYTES).is_ok_and(|head| script::is_text(&head)).then_some(path)
     }
 
     fn find(&mut self, job: &Description, directory: &Path) -> Result<Runnable> {

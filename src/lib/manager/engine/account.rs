@@ -10,7 +10,7 @@ use super::demand::Demands;
 use crate::config::Limit;
 use crate::job::{AttemptId, Class, Job, Time};
 use crate::ledger::{Ask, Claim, Hold, Identity, Ledger, Statement, Ticket, Want};
-use crate::schedule::{Lot, NodeIndex, Rank, SharedWait};
+use crate::schedule::{Lot, NodeIndex, Rank, SharedWait, Spot};
 
 /// Bounds the work of a ruling. Each user's requests for each resource take turns to be among them.
 const MAX_WANTS: usize = 200;
@@ -23,8 +23,7 @@ const SILENT: &str = "the pool does not answer";
 pub struct Claimed {
     pub lot: Lot,
     pub rank: Rank,
-    pub node: NodeIndex,
-    pub gpus: Vec<String>,
+    pub spot: Spot,
     pub resumes: bool,
     pub is_sent: bool,
 }
@@ -135,7 +134,7 @@ impl Account {
         let wants = stated.into_iter().map(|(_, lot, demand, claims)| {
             let claims =
                 claims.iter().sorted_by_key(|(_, claim)| claim.rank).map(|(attempt, claim)| {
-                    Claim { ticket: ticket(**attempt), hosts: self.hosts(claim.node) }
+                    Claim { ticket: ticket(**attempt), hosts: self.hosts(claim.spot.node) }
                 });
             let resumes = demand.resumes.map(ticket);
             let first = demand.first().map(|rank| rank.job.to_string().into());

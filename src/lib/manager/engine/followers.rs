@@ -17,7 +17,11 @@ const MAX_FOLLOWERS_PER_SLOT: u64 = 24;
 
 impl Engine {
     pub(super) fn note_pace(&mut self, number: u64, took: Duration) {
-        let may_follow = |job: &Job| job.array().is_some() && job.class.shape.gpus.is_none();
+        let may_follow = |job: &Job| {
+            job.array().is_some()
+                && job.class.shape.gpus.is_none()
+                && self.scheduler.is_plainly_local(&job.class)
+        };
         if self.job(number).is_some_and(may_follow) {
             let took = took.as_millis() as u64;
             let pace = self.paces.entry(number).or_insert(took);
@@ -55,14 +59,11 @@ impl Engine {
                 for _ in followers.len()..begun * per_slot {
                     let next = self.job(number).and_then(Job::next_attempt);
                     let Some((attempt, _)) = next.filter(|(_, time)| *time <= now) else { break };
-                    let on = self.placement(node, Vec::new(), 0);
+                    let on = self.placement(node);
                     let event = Event::Assigned { attempt: attempt.attempt, on };
                     self.record(Change::new(attempt.id, now, event));
                     self.live.insert(attempt, Live::new(node, false));
-                    self.orders.push((
-                        node,
-                        Order::Start { attempt, gpus: Vec::new(), choice: 0, follows: true },
-                    ));
+                    self.orders.push((node, Order::Start { attempt, follows: true }));
                 }
             }
         }

@@ -4,6 +4,7 @@
 //! the orders, or else throws the engine away and loads another.
 
 mod account;
+mod batch;
 mod demand;
 mod followers;
 mod gates;
@@ -16,9 +17,10 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::job::{AttemptId, Change, Class, Event, Job, Placement, State, Task, Time};
-use crate::schedule::{Allowance, Lot, NodeIndex, Pass, Scheduler};
+use crate::schedule::{Allowance, Lot, NodeIndex, Pass, Scheduler, Spot};
 use crate::wire::worker::{Begun, Control};
 use account::Account;
+use batch::Outlet;
 use gates::Gates;
 
 /// Finds the jobs that have ended, which the engine does not keep.
@@ -26,7 +28,15 @@ pub type Archive<'a> = &'a mut dyn FnMut(u64) -> Result<Option<Job>>;
 
 #[derive(Debug, PartialEq)]
 pub enum Order {
-    Start { attempt: AttemptId, gpus: Vec<String>, choice: u8, follows: bool },
+    Start {
+        attempt: AttemptId,
+        follows: bool,
+    },
+    /// Submit it to a batch system or, if it is not new, find out what has become of it there.
+    Hand {
+        attempt: AttemptId,
+        is_new: bool,
+    },
     Control(AttemptId, Control),
     Acknowledge(Vec<AttemptId>),
     Sweep(Vec<Begun>),
@@ -41,10 +51,10 @@ struct Entry {
     timer: Option<Time>,
 }
 
-/// An attempt that a worker has.
+/// An attempt that a worker or a batch system has.
 struct Live {
     node: NodeIndex,
-    /// False for a follower, which books nothing until it begins.
+    /// A follower books nothing until it has.
     begun: bool,
     told: Option<Control>,
     /// How many orders to suspend it have yet to be confirmed; None before the first.
@@ -65,6 +75,9 @@ pub struct Engine {
     live: BTreeMap<AttemptId, Live>,
     /// The id of each node's worker, and whether it keeps the starts of its followers.
     workers: BTreeMap<NodeIndex, (String, bool)>,
+    outlets: BTreeMap<NodeIndex, Outlet>,
+    /// Jobs that a batch system has turned away for now: until when, and why.
+    pub resting: BTreeMap<u64, (Time, String)>,
     timers: BTreeSet<(Time, u64)>,
     gates: Gates,
     /// How long the tasks of arrays that may have followers have lately taken, in milliseconds.
@@ -167,6 +180,8 @@ impl Engine {
     /// Draws the consequences of all that has been taken in, and starts what can start.
     pub fn decide(&mut self, now: Time, may_start: bool, archive: Archive) -> Result<()> {
         self.serve_requests();
+        self.set_intakes();
+        self.resting.retain(|_, (until, _)| *until > now);
         self.review_gates(now, archive)?;
         while let Some((_, number)) = self.timers.first().copied().filter(|(time, _)| *time <= now)
         {
@@ -221,8 +236,8 @@ impl Engine {
             self.stale.insert(offer.job);
             let next = self.job(offer.job).and_then(|job| self.account.next_unclaimed(job));
             match (next, offer.lot) {
-                (Some((attempt, _)), Some(lot)) => self.claim(attempt, lot, offer, now),
-                (Some((attempt, _)), None) => self.start(attempt, offer.node, offer.gpus, 0, now),
+                (Some((attempt, _)), Some(lot)) => self.claim(attempt, lot, offer.spot, now),
+                (Some((attempt, _)), None) => self.start(attempt, offer.spot, 0, now),
                 (None, _) => {}
             }
             self.update_line(now);
@@ -230,16 +245,15 @@ impl Engine {
         (pass, overtaken)
     }
 
-    fn start(
-        &mut self,
-        attempt: AttemptId,
-        node: NodeIndex,
-        gpus: Vec<String>,
-        choice: u8,
-        now: Time,
-    ) {
-        self.begin(attempt, node, self.placement(node, gpus.clone(), choice), now);
-        self.orders.push((node, Order::Start { attempt, gpus, choice, follows: false }));
+    fn start(&mut self, attempt: AttemptId, spot: Spot, choice: u8, now: Time) {
+        if self.scheduler.is_outlet(spot.node) {
+            return self.hand_over(attempt, spot, choice, now);
+        }
+        let Spot { node, gpus, queue } = spot;
+        let had_a_choice = self.job(attempt.id.job).is_some_and(|job| job.class.queue != queue);
+        let queue = had_a_choice.then(|| queue.to_string());
+        self.begin(attempt, node, Placement { gpus, choice, queue, ..self.placement(node) }, now);
+        self.orders.push((node, Order::Start { attempt, follows: false }));
     }
 
     fn resume(&mut self, attempt: AttemptId, now: Time) {
@@ -248,9 +262,9 @@ impl Engine {
         self.align(attempt);
     }
 
-    fn placement(&self, node: NodeIndex, gpus: Vec<String>, choice: u8) -> Placement {
+    fn placement(&self, node: NodeIndex) -> Placement {
         let worker = self.workers.get(&node).map(|(id, _)| id.clone()).unwrap_or_default();
-        Placement { node: self.scheduler.node(node).name.clone(), worker, gpus, choice }
+        Placement { node: self.scheduler.node(node).name.clone(), worker, ..Placement::default() }
     }
 
     fn begin(&mut self, attempt: AttemptId, node: NodeIndex, on: Placement, time: Time) {
@@ -260,32 +274,32 @@ impl Engine {
         self.update_hold(attempt);
     }
 
-    fn task(&self, attempt: AttemptId) -> Option<(&Job, &Task)> {
+    pub fn task(&self, attempt: AttemptId) -> Option<(&Job, &Task)> {
         let job = self.job(attempt.id.job)?;
         let task = job.task(attempt.id.task)?;
         (task.live && task.attempt == attempt.attempt).then_some((job, task))
     }
 
-    /// Books an attempt that has begun, as its task now stands.
+    /// Books an attempt that has begun or is with a batch system, as its task now stands.
     fn rebook(&mut self, attempt: AttemptId) {
         let Some(((job, task), live)) = self.task(attempt).zip(self.live.get(&attempt)) else {
             return;
         };
-        let Some((details, started)) = task.details.as_deref().zip(task.started()) else { return };
-        let ends = job
-            .class
-            .shape
-            .wall_time_s
-            .map(|limit| started.plus_seconds(limit + details.suspended_s));
-        let gpus = task.placement().map(|on| on.gpus.clone()).unwrap_or_default();
-        let (class, node) = (job.class.clone(), live.node);
-        self.scheduler.book(attempt, node, &class, &gpus, ends);
+        let Some((details, on)) = task.details.as_deref().zip(task.placement()) else { return };
+        if details.started.is_none() && on.batch.is_none() {
+            return;
+        }
+        let (shape, spot) = (job.class.shape, Spot::of(&job.class, on, live.node));
+        let ends = details.started.zip(shape.wall_time_s);
+        let ends = ends.map(|(started, limit)| started.plus_seconds(limit + details.suspended_s));
+        self.scheduler.book(attempt, &shape, &spot, ends);
     }
 
     fn forget(&mut self, attempt: AttemptId) {
         if let Some(live) = self.live.remove(&attempt) {
             self.account.claims.remove(&attempt);
             self.drop_hold(attempt);
+            self.outlets.get_mut(&live.node).map(|outlet| outlet.unanswered.remove(&attempt));
             self.scheduler.release(attempt, live.node);
         }
     }
@@ -303,17 +317,17 @@ impl Engine {
             }
             let attempts = self.job(number).into_iter().flat_map(Job::live_attempts);
             let attempts: Vec<_> = attempts
-                .map(|(attempt, task)| {
-                    // A node that is not known is this host under an earlier name.
-                    let node = task.placement().and_then(|on| self.scheduler.find_node(&on.node));
-                    (attempt, Live::new(node.unwrap_or(0), !task.is_assigned()))
-                })
+                .map(|(attempt, task)| (attempt, task.placement().cloned(), !task.is_assigned()))
                 .collect();
-            for (attempt, live) in attempts {
-                if let std::collections::btree_map::Entry::Vacant(place) = self.live.entry(attempt)
-                {
-                    place.insert(live);
+            for (attempt, on, begun) in attempts {
+                if !self.live.contains_key(&attempt) {
+                    let on = on.unwrap_or_default();
+                    let outlet = on.batch.and(on.queue).map(|it| self.scheduler.outlet(&it));
+                    // A node that is not known is this host under an earlier name.
+                    let node = outlet.or(self.scheduler.find_node(&on.node)).unwrap_or(0);
+                    self.live.insert(attempt, Live::new(node, begun));
                     self.rebook(attempt);
+                    outlet.into_iter().for_each(|outlet| self.take_over(attempt, outlet));
                 }
                 self.align(attempt);
             }
@@ -361,6 +375,8 @@ impl Engine {
             let Entry { job, in_line, lot, timer } = &mut **entry;
             let (account, class) = (&mut self.account, &job.class);
             let not_before = account.next_unclaimed(job).map(|(_, time)| time);
+            let rests_until = self.resting.get(&number).map_or(Time::ZERO, |(until, _)| *until);
+            let not_before = not_before.map(|time| time.max(rests_until));
             let standing = not_before.filter(|time| *time <= now).map(|_| job.priority);
             let ask = standing.and_then(|_| account.ask(class));
             let joins = ask.map(|ask| account.demands.lot(ask.into(), None));

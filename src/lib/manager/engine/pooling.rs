@@ -12,7 +12,7 @@ use super::account::{Claimed, ticket};
 use crate::job::{AttemptId, State, Time};
 use crate::ledger::{Grant, Hold, Ledger, Operation, Phase};
 use crate::pool::Update;
-use crate::schedule::{Allowance, Lot, NodeIndex, Offer, Pass};
+use crate::schedule::{Allowance, Lot, NodeIndex, Pass, Spot};
 
 const RETRY_S: u64 = 1;
 /// Up to this many lots, a plan is cheap enough to make in every turn.
@@ -69,12 +69,11 @@ impl Engine {
         let choices: BTreeMap<_, _> = granted.iter().map(|it| (&it.ticket, it.choice)).collect();
         let sent = self.account.claims.iter().filter(|(_, claim)| claim.is_sent);
         let granted = sent.filter_map(|(attempt, claim)| {
-            let is_usable = claim.resumes || (may_start && self.scheduler.is_open(claim.node));
+            let is_usable = claim.resumes || (may_start && self.scheduler.is_open(claim.spot.node));
             Some((*attempt, *choices.get(&ticket(*attempt)).filter(|_| is_usable)?))
         });
         for (attempt, choice) in Vec::from_iter(granted) {
-            let Some(Claimed { lot, node, gpus, resumes, .. }) =
-                self.account.claims.remove(&attempt)
+            let Some(Claimed { lot, spot, resumes, .. }) = self.account.claims.remove(&attempt)
             else {
                 continue;
             };
@@ -82,7 +81,7 @@ impl Engine {
             if resumes {
                 self.resume(attempt, now);
             } else {
-                self.start(attempt, node, gpus, choice, now);
+                self.start(attempt, spot, choice, now);
             }
         }
         self.withdraw_claims(|_, claim| claim.is_sent);
@@ -114,7 +113,7 @@ impl Engine {
             if claim.resumes {
                 self.align(attempt);
             } else {
-                self.scheduler.release(attempt, claim.node);
+                self.scheduler.release(attempt, claim.spot.node);
             }
         }
     }
@@ -122,8 +121,10 @@ impl Engine {
     /// Brings an attempt's hold into line with its task. Gives its lot, if it waits to continue.
     pub(super) fn update_hold(&mut self, attempt: AttemptId) -> Option<Lot> {
         let ((job, task), live) = self.task(attempt).zip(self.live.get(&attempt))?;
-        let ask = Arc::new(self.account.ask(&job.class).filter(|_| live.begun)?);
+        let is_handed = task.handover().is_some();
+        let ask = Arc::new(self.account.ask(&job.class).filter(|_| live.begun || is_handed)?);
         let phase = match task.state {
+            _ if !live.begun => Phase::Queued,
             State::Suspended if live.unconfirmed == Some(0) && !task.cancelling => Phase::Suspended,
             State::Suspended => Phase::Suspending,
             _ => Phase::Running,
@@ -131,7 +132,10 @@ impl Engine {
         let choice = task.placement().map_or(0, |on| on.choice);
         let (rank, continuing) =
             (self.scheduler.rank(job.number, job.priority, &job.class), task.continuing);
-        let hosts = self.account.hosts(live.node);
+        let hosts = match task.placement().filter(|_| is_handed && live.begun) {
+            Some(on) => [on.node.clone()].into(),
+            None => self.account.hosts(live.node),
+        };
         self.drop_hold(attempt);
         let account = &mut self.account;
         account.holds.insert(
@@ -157,16 +161,15 @@ impl Engine {
     }
 
     /// Takes the room that a pass has offered to a job of a lot.
-    pub(super) fn claim(&mut self, attempt: AttemptId, lot: Lot, offer: Offer, now: Time) {
+    pub(super) fn claim(&mut self, attempt: AttemptId, lot: Lot, spot: Spot, now: Time) {
         let Some(job) = self.job(attempt.id.job) else { return };
-        let (class, rank) =
-            (job.class.clone(), self.scheduler.rank(job.number, job.priority, &job.class));
-        let ends = class.shape.wall_time_s.map(|limit| now.plus_seconds(limit));
-        let Offer { node, gpus, .. } = offer;
-        self.scheduler.book(attempt, node, &class, &gpus, ends);
+        let (shape, rank) =
+            (job.class.shape, self.scheduler.rank(job.number, job.priority, &job.class));
+        let ends = shape.wall_time_s.map(|limit| now.plus_seconds(limit));
+        self.scheduler.book(attempt, &shape, &spot, ends);
         self.account
             .claims
-            .insert(attempt, Claimed { lot, rank, node, gpus, resumes: false, is_sent: false });
+            .insert(attempt, Claimed { lot, rank, spot, resumes: false, is_sent: false });
     }
 
     /// For a suspended attempt that has been given its cores again.
@@ -175,7 +178,8 @@ impl Engine {
             return;
         };
         self.account.demands.empty(lot);
-        let claim = Claimed { lot, rank, node, gpus: Vec::new(), resumes: true, is_sent: false };
+        let spot = Spot { node, gpus: Vec::new(), queue: Arc::default() };
+        let claim = Claimed { lot, rank, spot, resumes: true, is_sent: false };
         self.account.claims.insert(attempt, claim);
     }
 

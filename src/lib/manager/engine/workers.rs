@@ -17,7 +17,7 @@ impl Engine {
                 self.end(report);
                 successor.into_iter().for_each(|begun| self.follower_began(node, begun));
             }
-            FromWorker::Returned(attempt) => self.take_back(attempt, now),
+            FromWorker::Returned(attempt) => self.take_back(attempt, None, now),
             FromWorker::Suspended(attempt) => {
                 let counts = self.live.get_mut(&attempt).and_then(|live| live.unconfirmed.as_mut());
                 counts.into_iter().for_each(|count| *count = count.saturating_sub(1));
@@ -41,7 +41,7 @@ impl Engine {
                 .task(attempt)
                 .is_some_and(|(job, task)| task.is_assigned() && job.class.requeue != Some(true));
             if spool.keeper == Some(worker) && (spool.departed || unlogged) {
-                self.take_back(attempt, now);
+                self.take_back(attempt, None, now);
             }
         }
     }
@@ -79,7 +79,7 @@ impl Engine {
         for (attempt, worker, started) in self.attempts_on(node) {
             match () {
                 _ if running.contains(&attempt) => {}
-                _ if worker == hello.worker => self.take_back(attempt, now),
+                _ if worker == hello.worker => self.take_back(attempt, None, now),
                 _ => lost.push(Begun { attempt, started: started.unwrap_or(now) }),
             }
         }
@@ -99,7 +99,7 @@ impl Engine {
         attempts.collect()
     }
 
-    fn acknowledge(&mut self, node: NodeIndex, attempt: AttemptId) {
+    pub(super) fn acknowledge(&mut self, node: NodeIndex, attempt: AttemptId) {
         match self.orders.last_mut() {
             Some((to, Order::Acknowledge(attempts))) if *to == node => attempts.push(attempt),
             _ => self.orders.push((node, Order::Acknowledge(vec![attempt]))),
@@ -124,9 +124,10 @@ impl Engine {
         }
     }
 
-    fn take_back(&mut self, attempt: AttemptId, now: Time) {
+    pub(super) fn take_back(&mut self, attempt: AttemptId, why: Option<String>, now: Time) {
         if self.task(attempt).is_some() {
-            self.record(Change::new(attempt.id, now, Event::Returned { attempt: attempt.attempt }));
+            let event = Event::Returned { attempt: attempt.attempt, why };
+            self.record(Change::new(attempt.id, now, event));
             self.forget(attempt);
         }
     }

@@ -82,6 +82,12 @@ impl Direct {
                 for change in &changes {
                     chosen.entry(change.job).and_modify(|one| one.job.apply(change));
                 }
+                let live = chosen.values().flat_map(|one| one.job.live_attempts());
+                if live.into_iter().any(|(_, task)| task.handover().is_some()) {
+                    acted
+                        .notes
+                        .push("the batch system will not hear of it until `gridmill start`".into());
+                }
                 self.tell_worker(chosen.values().map(|one| &one.job))?;
             }
         }
@@ -246,6 +252,10 @@ impl Plan<'_> {
             }
             (Action::Suspend, State::Queued) => {
                 Err("is queued, so it cannot be suspended; use hold".into())
+            }
+            (Action::Suspend, State::Running) => {
+                Err("runs in a batch system or is being cancelled, so it cannot be suspended"
+                    .into())
             }
             (Action::Release, State::Suspended) => {
                 Err("is suspended, not held; use continue".into())

@@ -33,7 +33,8 @@ impl Direct {
     fn streams(&self, stored: &Stored, mut id: JobId) -> Streams {
         id.task = id.task.or_else(|| Some(stored.job.array()?.index_at(0)));
         let node =
-            stored.job.task(id.task).and_then(|task| task.placement()).map_or("%N", |on| &on.node);
+            stored.job.task(id.task).and_then(|task| task.placement()).map(|on| on.node.as_str());
+        let node = node.filter(|node| !node.is_empty()).unwrap_or("%N");
         Streams::of(&stored.accepted, id, node, &self.control.work_directory(id.job))
     }
 
@@ -157,7 +158,11 @@ fn step(change: &Change, shown: JobId) -> Option<Step> {
         Event::Ready { .. } => ("ready", "its dependency is met".into()),
         Event::Abandoned { message, .. } => ("failed", message.clone()),
         Event::Started { attempt, on } => ("started", format!("attempt {attempt} on {}", on.node)),
-        Event::Returned { attempt } => ("returned", format!("attempt {attempt} had not begun")),
+        Event::Handed { attempt, id } => ("handed", format!("attempt {attempt} is batch job {id}")),
+        Event::Returned { attempt, why } => {
+            let why = why.as_ref().map(|why| format!("; {why}")).unwrap_or_default();
+            ("returned", format!("attempt {attempt} had not begun{why}"))
+        }
         Event::Ended { outcome, retry_at, .. } => {
             let how = outcome
                 .message

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::Direct;
 use super::select::{Chosen, Walk};
 use crate::control::{Scope, TASKS_PER_FILE};
-use crate::job::{Class, Job, JobId, Shape, Span, State, Time};
+use crate::job::{Class, Job, JobId, Shape, Span, State, Task, Time};
 use crate::ledger::Ask;
 use crate::schedule::{Situation, explain_own_wait};
 use crate::site::presence;
@@ -52,6 +52,15 @@ impl Rows {
         reason.clone()
     }
 
+    /// What the manager knows of a task that a batch system has, or has turned away.
+    fn explain_batch(&mut self, site: &Direct, job: &Job, task: &Task) -> Option<Option<Arc<str>>> {
+        Some(match self.situation.get_or_insert_with(|| site.situation()) {
+            Ok(situation) if task.live => situation.explain_handed(task).map(Arc::from),
+            Ok(situation) => Some(situation.resting.get(&job.number)?.as_str().into()),
+            Err(why) => Some(why.as_str().into()),
+        })
+    }
+
     /// What the pool withholds from a task that is to continue, or from the rest of an array.
     fn explain_pool(&mut self, site: &Direct, job: &Job, index: Option<u32>) -> Option<Arc<str>> {
         let (id, task) = job.leading_task(index.map(Span::one))?;
@@ -89,6 +98,11 @@ impl Rows {
         let eligible = state == State::Queued && reason.is_none();
         let reason =
             if eligible && self.reasons { Some(self.explain(site, class)) } else { reason };
+        let handed = task.live && task.handover().is_some();
+        let batch =
+            (self.reasons && (handed || eligible)).then(|| self.explain_batch(site, job, task));
+        let reason = batch.flatten().unwrap_or(reason);
+        let on = task.placement().filter(|_| array.is_none() && (task.live || state.has_ended()));
         let asks = self.reasons && task.live && class.terms.is_some();
         let reason = asks.then(|| self.explain_pool(site, job, index)).flatten().or(reason);
         let details = task.details.as_deref().filter(|_| !state.is_waiting());
@@ -103,7 +117,9 @@ impl Rows {
             task: index,
             name: job.name.clone(),
             owner: class.owner.clone(),
-            queue: class.queue.clone(),
+            queue: on.and_then(|on| on.queue.as_deref()).map_or(class.queue.clone(), Arc::from),
+            handed,
+            batch_id: on.and_then(|on| on.batch.as_ref()?.id.clone()),
             account: class.account.clone(),
             state,
             reason,
@@ -111,7 +127,9 @@ impl Rows {
             exit_code: result.and_then(|task| task.exit_code),
             signal: result.and_then(|task| task.signal),
             label: None,
-            node: details.and_then(|it| Some(it.on.as_ref()?.node.clone())),
+            node: details
+                .and_then(|it| Some(it.on.as_ref()?.node.clone()))
+                .filter(|node| !node.is_empty()),
             submitted: job.submitted,
             started,
             ended,

@@ -6,6 +6,7 @@ mod inspect;
 mod list;
 mod nodes;
 mod pool;
+mod route;
 mod select;
 mod submit;
 mod watch;
@@ -39,11 +40,15 @@ pub struct Direct {
     owes_upkeep: bool,
     /// The end of the job numbers of a large submission.
     large_submission: Option<u64>,
+    /// Read a moment ago, for the submission that follows.
+    recent_settings: Option<Settings>,
 }
 
 /// The configuration that decides what is accepted: the running manager's, or else the file's.
 struct Settings {
     config: Config,
+    /// There is no configuration at all.
+    is_blank: bool,
     notice: Option<Notice>,
     /// How the file differs from what is in force.
     warning: Option<String>,
@@ -67,6 +72,7 @@ impl Direct {
             reading: None,
             owes_upkeep: false,
             large_submission: None,
+            recent_settings: None,
         }
     }
 
@@ -82,8 +88,10 @@ impl Direct {
                 && (same || presence::is_running(control))
         };
         let Some(notice) = control.notice().filter(alive) else {
+            let text = text?;
             return Ok(Settings {
-                config: control.parse_config(&text?)?,
+                config: control.parse_config(&text)?,
+                is_blank: text.is_empty(),
                 notice: None,
                 warning: None,
             });
@@ -100,7 +108,7 @@ impl Direct {
             Ok(_) => None,
             Err(error) => Some(format!("the manager keeps its old configuration: {error:#}")),
         };
-        Ok(Settings { config, notice: Some(notice), warning })
+        Ok(Settings { config, is_blank: notice.config.is_empty(), notice: Some(notice), warning })
     }
 
     fn wake(&mut self) -> Result<Presence> {

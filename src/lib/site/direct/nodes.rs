@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::{Direct, SITUATION_PATIENCE};
 use crate::control::ALL_JOBS;
 use crate::job::State;
-use crate::schedule::{NodeLoad, Scheduler};
+use crate::schedule::{NodeLoad, Scheduler, Spot};
 use crate::site::{NodeRow, Overview, presence};
 use crate::wire::manager::{Answer, Ask};
 
@@ -28,8 +28,8 @@ impl Direct {
         let node = scheduler.add_node(settings.node(true));
         self.control.sound_view(ALL_JOBS)?.for_each(false, |job| {
             for (attempt, task) in job.live_attempts().filter(|(_, task)| !task.is_assigned()) {
-                let gpus = task.placement().map_or(&[][..], |on| &on.gpus);
-                scheduler.book(attempt, node, &job.class, gpus, None);
+                let Some(on) = task.placement().filter(|on| on.batch.is_none()) else { continue };
+                scheduler.book(attempt, &job.class.shape, &Spot::of(&job.class, on, node), None);
                 if task.state == State::Suspended {
                     scheduler.suspend(attempt, node, false, None);
                 }

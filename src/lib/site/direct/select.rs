@@ -120,7 +120,10 @@ impl Walk {
         let allows =
             |list: &[String], value: &str| list.is_empty() || list.iter().any(|item| item == value);
         let matches = allows(&selection.names, &job.name)
-            && allows(&selection.queues, &class.queue)
+            && match job.task(None).and_then(|task| task.placement()?.queue.as_ref()) {
+                Some(taker) => allows(&selection.queues, taker),
+                None => class.queues().any(|name| allows(&selection.queues, name)),
+            }
             && allows(&selection.owners, &class.owner)
             && allows(&selection.accounts, class.account.as_deref().unwrap_or_default());
         (matches && !spans.is_empty()).then_some(Chosen { job, spans, named: named.is_some() })

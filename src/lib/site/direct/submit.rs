@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 
 use super::pool::Requests;
-use super::{Direct, Settings};
+use super::{Direct, Settings, route};
+use crate::backend;
 use crate::control::{Blob, Journal, View};
 use crate::job::{
     Accepted, Bytes, Change, Condition, Description, Digest, Event, JobId, MAX_TASKS, Parent,
 };
-use crate::schedule::NodeSpec;
 use crate::site::presence::Presence;
 use crate::site::{Draft, Receipt, Submission};
 use crate::sys::{self, login};
@@ -22,15 +23,20 @@ const BASIC_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Reading this many jobs from the journal would slow a listing noticeably.
 const LARGE_SUBMISSION: u64 = 5000;
 
-type EnvironmentKey = (bool, BTreeMap<String, Option<Bytes>>, Option<Bytes>);
+type EnvironmentKey = (bool, BTreeMap<String, Option<Bytes>>, Option<Bytes>, bool);
 
 impl Direct {
     pub(in crate::site) fn submit(&mut self, submission: Submission) -> Result<Receipt> {
-        let settings = self.settings()?;
+        let settings = self.recent_settings.take().map_or_else(|| self.settings(), Ok)?;
         if submission.jobs.iter().any(|draft| draft.description.resources.is_some()) {
             self.membership(false)?;
         }
         let mut requests = Requests::default();
+        if settings.is_blank
+            && submission.jobs.iter().any(|it| it.description.queue.as_deref() != Some("local"))
+        {
+            requests.warnings.extend(front_end_warning());
+        }
         let Submission { jobs, environment, umask, .. } = submission;
         let accepted = self.accept(jobs, &environment, umask, &settings, &mut requests);
         let (jobs, blobs) = match (accepted, &settings.warning) {
@@ -41,7 +47,8 @@ impl Direct {
         let jobs = self.commit(jobs, blobs).context("nothing was submitted")?;
 
         self.large_submission = (jobs.end - jobs.start >= LARGE_SUBMISSION).then_some(jobs.end);
-        let mut warnings = Vec::from_iter(settings.warning.into_iter().chain(requests.warnings));
+        let mut warnings =
+            Vec::from_iter(settings.warning.into_iter().chain(requests.warnings).unique());
         match self.wake() {
             Ok(Presence::JustStarted) if !self.control.has_unit() => {
                 warnings.extend(login::logout_warning())
@@ -77,10 +84,18 @@ impl Direct {
         let mut keep = |blob: Blob| blobs.entry(blob.digest).or_insert(blob).digest;
         let mut last_environment: Option<(EnvironmentKey, Digest)> = None;
         let (several, mut jobs) = (drafts.len() > 1, Vec::with_capacity(drafts.len()));
-        for Draft { mut description, program } in drafts {
-            let checked = fit_to_site(&mut description, settings, &node)
-                .and_then(|()| parents.check(&mut description, jobs.len()))
-                .and_then(|()| requests.settle(self, settings, &description, node.cores));
+        for Draft { mut description, program, remote_directory } in drafts {
+            let mut check = || {
+                description.validate()?;
+                let queues =
+                    route::fit(&mut description, &settings.config, &node, &mut requests.warnings)?;
+                make_array_of_lines(&mut description)?;
+                parents.check(&mut description, jobs.len())?;
+                let is_local = queues.iter().any(|queue| !queue.is_batch());
+                let whole_node = if is_local { node.cores } else { description.shape().cores };
+                requests.settle(self, settings, &description, whole_node)
+            };
+            let checked = check();
             let terms = if several {
                 checked.with_context(|| format!("description {}", jobs.len() + 1))
             } else {
@@ -90,6 +105,7 @@ impl Direct {
                 description.clean_environment,
                 std::mem::take(&mut description.environment),
                 description.directory.clone(),
+                remote_directory.is_some(),
             );
             let environment = match last_environment.take().filter(|(last, _)| *last == key) {
                 Some((_, digest)) => digest,
@@ -102,6 +118,7 @@ impl Direct {
                 owner,
                 user,
                 program,
+                remote_directory,
                 umask,
                 environment,
                 lines,
@@ -140,16 +157,7 @@ impl Direct {
     }
 }
 
-/// Fills in what the queue decides, and refuses what could never run.
-fn fit_to_site(job: &mut Description, settings: &Settings, node: &NodeSpec) -> Result<()> {
-    job.validate()?;
-    let name = job.queue.get_or_insert_with(|| settings.config.default_queue.clone()).clone();
-    let queue = settings.config.queue(&name)?;
-    queue.fill_in(job);
-    if job.memory_mb == Some(0) {
-        job.memory_mb =
-            Some(queue.max_memory.map_or(node.memory_mb, |limit| limit.0.min(node.memory_mb)));
-    }
+fn make_array_of_lines(job: &mut Description) -> Result<()> {
     if let Some(lines) = job.lines.as_ref().filter(|_| job.array.is_none()) {
         ensure!(
             lines.len() <= MAX_TASKS as usize,
@@ -158,20 +166,23 @@ fn fit_to_site(job: &mut Description, settings: &Settings, node: &NodeSpec) -> R
         );
         job.array = Some(format!("1-{}", lines.len()).parse()?);
     }
-    if let Some(nodes) = job.nodes.filter(|nodes| *nodes > 1) {
-        bail!("the job asks for {nodes} nodes, but queue {name} runs each job on 1");
-    }
-    let mut shape = job.shape();
-    if let Some(why) = node.too_small_for(&shape) {
-        bail!("the job can never run: it {why}");
-    }
-    if shape.exclusive {
-        shape.cores = node.cores;
-    }
-    queue.admit(&shape).or_else(|why| bail!("queue {name} refuses the job: it {why}"))
+    Ok(())
 }
 
-fn environment((clean, set, directory): &EnvironmentKey, inherited: &[(Bytes, Bytes)]) -> Blob {
+/// Nobody has chosen where jobs run, and this host looks like one that is not meant for them.
+fn front_end_warning() -> Option<String> {
+    let system = backend::detect_here().first()?.title();
+    Some(format!(
+        "{system} is installed here, but the job will run on this host; `gridmill init` sets up \
+         a queue for {system}, and `-p local` says that this host is meant"
+    ))
+}
+
+/// An entry with no value marks a variable that goes along over ssh.
+fn environment(
+    (clean, set, directory, is_apart): &EnvironmentKey,
+    inherited: &[(Bytes, Bytes)],
+) -> Blob {
     let basic_path = Bytes::from(BASIC_PATH);
     let mut variables: BTreeMap<&[u8], &Bytes> = BTreeMap::new();
     if *clean {
@@ -186,8 +197,9 @@ fn environment((clean, set, directory): &EnvironmentKey, inherited: &[(Bytes, By
     variables.extend(directory.iter().map(|directory| (&b"PWD"[..], directory)));
     variables
         .extend(set.iter().filter_map(|(name, value)| Some((name.as_bytes(), value.as_ref()?))));
-    let entries: Vec<Bytes> =
-        variables.iter().map(|(name, value)| Bytes([name, &b"="[..], &value.0].concat())).collect();
+    let entries = variables.iter().map(|(name, value)| Bytes([name, &b"="[..], &value.0].concat()));
+    let named = set.keys().filter(|_| *is_apart).map(|name| name.as_str().into());
+    let entries: Vec<Bytes> = entries.chain(named).collect();
     Blob::new(&entries)
 }
 

@@ -33,6 +33,7 @@ fn plain() -> Request<'static> {
         gpus: 0,
         gpu_type: None,
         exclusive: false,
+        parallel_environment: None,
         options: Vec::new(),
         inputs: Vec::new(),
         outputs: Vec::new(),

@@ -13,8 +13,7 @@ fn the_request_is_in_variables() {
          '/opt/my queue/submit' '/jobs/my dir/T.sh' T"
     );
     assert_asks(script, plain(), "GRIDMILL_PARTITION='' ");
-    let remote = system("script", "scripts = 'queue'\nssh = 'front'");
-    assert_eq!(text(&remote.cancel(&["1", "2"])), "\"$HOME\"/queue/cancel 1 2");
+    assert_eq!(text(&script.cancel(&["1", "2"])), "'/opt/my queue/cancel' 1 2");
 }
 
 #[test]

@@ -10,7 +10,8 @@ fn requests_become_flags() {
         "#SBATCH --qos=low\nsbatch --parsable --no-requeue --export=ALL \
          '--output=/jobs/my dir/T.log' '--job-name=T' \
          '--partition=long' '--account=phys' '--ntasks=4' '--cpus-per-task=2' \
-         '--nodes=2' '--mem=4000M' '--time=91' '--gres=gpu:a100:2' --exclusive T.sh"
+         '--nodes=2' '--ntasks-per-node=2' '--mem=4000M' '--time=91' \
+         '--gres=gpu:a100:2' --exclusive T.sh"
     );
     assert_asks(slurm, Request { gpus: 3, ..spread() }, "'--mem-per-cpu=1000M' '--gpus=3'");
     for (directory, pattern) in [("/a%j", "=/a%%j/"), (r"/a\%j", r"=/a\\%j/")] {

@@ -209,7 +209,7 @@ impl World {
                 worker.followers.retain(|follower| *follower != attempt);
                 worker.outbox.push_back(FromWorker::Returned(attempt));
             }
-            Some(Order::Control(_, Control::Recall)) | None => {}
+            Some(Order::Control(_, Control::Recall) | Order::Hand { .. }) | None => {}
             Some(Order::Control(attempt, control)) => {
                 worker.running.entry(attempt).and_modify(|told| *told = Some(control));
                 if control == Control::Suspend && worker.running.contains_key(&attempt) {

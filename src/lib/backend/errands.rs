@@ -1,0 +1,210 @@
+//! The scripts that a courier runs on the front end. Each fails only if it could not be run.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use itertools::Itertools;
+
+use super::parcel::Parcel;
+use super::record::{FENCE, Record};
+use super::session::Session;
+use super::shell::Code;
+use super::systems::{Answer, Sighting};
+use super::wrapper;
+use crate::config::Backend;
+use crate::job::Handover;
+use crate::sys::files;
+
+/// A record is far shorter, unless a command has had much to complain of.
+const MAX_RECORD_BYTES: usize = 1 << 20;
+/// Few enough to fit on any command line.
+const NAMES_PER_COMMAND: usize = 200;
+/// Prints a file with no process started for it.
+const PRINT: &str = r#"gm_print() { [ -e "$1" ] && while IFS= read -r gm_line; do printf '%s\n' "$gm_line"; done <"$1"; }"#;
+
+/// The system's answer and its words. None if the job was not sent.
+pub type Receipt = Option<(Answer, String)>;
+
+/// Submits jobs in turn, up to the first that is not accepted.
+pub fn submit(session: &Session, jobs: &[(String, Arc<Parcel>)]) -> Vec<Receipt> {
+    let mut receipts = Vec::from_iter(jobs.iter().map(|_| None));
+    if let Some(ssh) = session.frontend.ssh.as_ref().filter(|ssh| !ssh.is_open()) {
+        receipts[0] =
+            Some((Answer::Unreachable, format!("the connection to {} was lost", ssh.host())));
+        return receipts;
+    }
+    let (mut steps, mut sent) = (Vec::new(), Vec::new());
+    for ((token, parcel), receipt) in jobs.iter().zip(&mut receipts) {
+        match wrapper::pack(parcel, token, session) {
+            Ok(package) => {
+                let write = package.files.iter().fold(Code::new(":"), |code, (ending, content)| {
+                    code.then(" && printf %s")
+                        .word(OsStr::from_bytes(content))
+                        .then(" >")
+                        .value(format!("{token}.{ending}"))
+                });
+                let is_run_in_place = session.home().queue.backend == Backend::Script;
+                let write = if is_run_in_place {
+                    write.then(" && chmod u+x").word(format!("{token}.sh"))
+                } else {
+                    write
+                };
+                steps.extend([write, package.command.apart()]);
+                sent.push(receipt);
+            }
+            Err(error) => *receipt = Some((Answer::Refused, format!("{error:#}"))),
+        }
+    }
+    let (steps, cut) = match session.with_commands(&steps, true) {
+        Ok(transcript) => (transcript.steps, transcript.cut),
+        Err(error) => (Vec::new(), format!("{error:#}")),
+    };
+    let mut replies = steps.iter().map(|step| step.reply());
+    for receipt in sent {
+        let (written, reply) = (replies.next(), replies.next());
+        let failed = written.iter().chain(&reply).find(|it| !it.is_ok()).is_some();
+        *receipt = Some(match (written, reply) {
+            (Some(written), _) if !written.is_ok() => (Answer::Busy, written.words()),
+            // The shell could not run the command.
+            (_, Some(reply)) if matches!(reply.status, 126 | 127) => {
+                (Answer::Unreachable, reply.words())
+            }
+            // Something killed it.
+            (_, Some(reply)) if matches!(reply.status, 137 | 139 | 143) => {
+                (Answer::Unclear, reply.words())
+            }
+            (_, Some(reply)) => (session.system.read_answer(&reply), reply.words()),
+            _ => (Answer::Unclear, cut.clone()),
+        });
+        if failed {
+            break;
+        }
+    }
+    receipts
+}
+
+/// The inner error is why the system gave no listing.
+pub fn scan(session: &Session, ids: &[String]) -> Result<Result<Vec<Sighting>>> {
+    let command = session.system.scan(&session.user, &ids.iter().map(String::as_str).collect_vec());
+    let reply = session.ask(&command)?;
+    Ok(reply.and_then(|reply| session.system.read_scan(&reply).map_err(|_| anyhow!(reply.words()))))
+}
+
+pub fn cancel(session: &Session, ids: &[String]) -> Result<()> {
+    let ids = ids.iter().map(String::as_str).collect_vec();
+    let steps = ids.chunks(NAMES_PER_COMMAND).map(|ids| session.system.cancel(ids).apart());
+    session.with_commands(&steps.collect_vec(), false).map(drop)
+}
+
+pub fn inquire(session: &Session, questions: &[Code]) -> Result<Vec<Option<Sighting>>> {
+    let transcript =
+        session.with_commands(&questions.iter().map(Code::apart).collect_vec(), false)?;
+    Ok(transcript.steps.iter().map(|step| session.system.read_inquiry(&step.reply())).collect())
+}
+
+pub struct Look {
+    pub token: String,
+    /// Keeps it from starting, unless it has.
+    pub fences: bool,
+    pub wants_log: bool,
+}
+
+/// Each one's record, and the end of what the batch system captured of it.
+pub fn look(session: &Session, looks: &[Look]) -> Result<Vec<(Record, String)>> {
+    let name = |look: &Look, ending: &str| format!("{}.{ending}", look.token);
+    if session.login.is_none() && looks.iter().all(|look| !look.fences && !look.wants_log) {
+        let read = |look: &Look| {
+            files::read_head(&session.directory.join(name(look, "run")), MAX_RECORD_BYTES)
+        };
+        return Ok(looks
+            .iter()
+            .map(|look| (Record::parse(&read(look).unwrap_or_default()), String::new()))
+            .collect());
+    }
+    let steps = looks.iter().map(|look| {
+        let mut code = Code::default();
+        if look.fences {
+            code = code
+                .then("set -C; { echo")
+                .word(FENCE)
+                .then(" >")
+                .value(name(look, "run"))
+                .then("; } 2>/dev/null; set +C; ");
+        }
+        if look.wants_log {
+            code = code.then("tail -n 4").word(name(look, "log")).then(" >&2 2>/dev/null; ");
+        }
+        code.then("gm_print").word(name(look, "run"))
+    });
+    let steps = [Code::new(PRINT)].into_iter().chain(steps).collect_vec();
+    let read = session.with_files(&steps)?.all(steps.len())?.into_iter().skip(1).map(|step| {
+        let log = Some(step.reply()).filter(|it| !it.stderr.trim().is_empty()).map(|it| it.words());
+        (Record::parse(&step.stdout), log.unwrap_or_default())
+    });
+    Ok(read.collect())
+}
+
+/// What becomes of an attempt's files once it is over.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Remains {
+    Nothing,
+    /// A submission may still be on its way, and must find that it is not to run.
+    Fence,
+    /// They hold results that could not be delivered.
+    Results,
+}
+
+/// Where such results go, within the queue's directory.
+pub const KEPT: &str = "kept";
+/// The body goes first, since without it no wrapper starts.
+const ENDINGS: [&str; 11] =
+    ["body", "sh", "sub", "job", "log", "in", "d", "res", "out", "err", "run"];
+
+pub fn tidy(session: &Session, attempts: &[(String, Remains)]) -> Result<()> {
+    let mut steps = Vec::new();
+    for (token, remains) in attempts {
+        // A note that stays is removed with the others that are old.
+        let _ = std::fs::remove_file(session.home().own.join(format!("{token}.copied")));
+        if *remains == Remains::Results {
+            let results = ["d", "res", "out", "err"].map(|ending| format!("{token}.{ending}"));
+            steps.push(Code::new("mkdir -p").word(KEPT).then("; mv").words(results).word(KEPT));
+        }
+    }
+    let names = attempts.iter().flat_map(|(token, remains)| {
+        let spared = match remains {
+            Remains::Nothing => 0,
+            Remains::Fence => 1,
+            Remains::Results => 5,
+        };
+        ENDINGS[..ENDINGS.len() - spared].iter().map(move |ending| format!("{token}.{ending}"))
+    });
+    for names in names.collect_vec().chunks(NAMES_PER_COMMAND) {
+        // A job may have made directories that it cannot write.
+        let remove = Code::new("rm -rf").words(names);
+        steps.push(
+            remove
+                .clone()
+                .then(" || { chmod -R u+rwX")
+                .words(names)
+                .then("; ")
+                .code(&remove)
+                .then("; }"),
+        );
+    }
+    session.with_files(&steps).map(drop)
+}
+
+/// The tokens of this queue that have had a file for over a day.
+pub fn old_tokens(session: &Session) -> Result<Vec<String>> {
+    let pattern = format!("{}*", session.home().prefix());
+    let find = Code::new("find . ! -name . -prune -mtime +0 -name").word(pattern);
+    let listed = session.with_files(&[find])?.all(1)?[0].reply().stdout;
+    let tokens = listed.lines().filter_map(|line| line.strip_prefix("./")?.split('.').next());
+    Ok(tokens
+        .filter(|token| token.len() == Handover::TOKEN_LENGTH)
+        .unique()
+        .map(str::to_owned)
+        .collect())
+}

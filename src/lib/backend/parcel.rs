@@ -1,0 +1,73 @@
+//! One attempt, as a courier is given it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::systems::{self, Request};
+use crate::config::Queue;
+use crate::job::{Accepted, Bytes, Description, Handover};
+use crate::wire::worker::{Program, Start};
+
+/// Stands for the name of the node in paths and variables, until the job has one.
+pub const NODE: &str = "\0";
+
+pub struct Parcel {
+    pub job: Arc<Accepted>,
+    pub program: Arc<Program>,
+    pub start: Start,
+    /// What it has of the program's environment. Over ssh it is added to that of a login.
+    pub environment: Vec<Bytes>,
+}
+
+impl Parcel {
+    /// The local files that it reads, each with its name among those that are sent ahead.
+    pub(super) fn inputs(&self) -> impl Iterator<Item = (String, &Bytes)> {
+        let declared = self.start.staging.iter().flat_map(|staging| &staging.inputs);
+        let declared = declared.enumerate().map(|(place, file)| (place.to_string(), &file.source));
+        declared.chain(self.start.streams.stdin.iter().map(|path| ("stdin".into(), path)))
+    }
+
+    pub(super) fn has_outputs(&self) -> bool {
+        self.start.staging.as_ref().is_some_and(|staging| !staging.outputs.is_empty())
+    }
+}
+
+pub(super) fn request<'a>(
+    job: &'a Description,
+    queue: &'a Queue,
+    token: &'a str,
+    directory: &'a Path,
+) -> Request<'a> {
+    let own = job.directives.iter().filter(|it| Some(it.dialect) == queue.backend.dialect());
+    let options = queue.options.iter().flatten().chain(own.flat_map(|it| &it.passed));
+    let shape = job.shape();
+    Request {
+        token,
+        directory,
+        partition: job.partition.as_deref().or(queue.partition.as_deref()),
+        account: job.account.as_deref().or(queue.account.as_deref()),
+        cores: shape.cores,
+        nodes: job.nodes,
+        processes: job.processes.or(job.nodes).unwrap_or(1),
+        memory_mb: shape.memory_mb,
+        wall_time_s: shape.wall_time_s,
+        gpus: shape.gpus.devices(),
+        gpu_type: job.gpu_type.as_deref(),
+        exclusive: shape.exclusive,
+        parallel_environment: job
+            .directives
+            .as_ref()
+            .and_then(|it| it.parallel_environment.as_deref()),
+        options: options.chain(&job.batch_options).map(String::as_str).collect(),
+        inputs: Vec::new(),
+        outputs: Vec::new(),
+    }
+}
+
+/// Fails if the queue's batch system cannot be asked for such a job.
+pub fn check(job: &Description, queue: &Queue) -> Result<()> {
+    let system = systems::of(queue).context("it is not a batch queue")?;
+    system.submit(&request(job, queue, &Handover::new("g", "").token, Path::new("/"))).map(drop)
+}

@@ -1,0 +1,186 @@
+//! Moving a job's files to and from a queue whose nodes do not see the submitter's.
+//!
+//! Each call fails only if the front end could not be reached, and is then made again. What has
+//! gone wrong for good is in its inner result.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use nix::fcntl::OFlag;
+
+use super::parcel::{NODE, Parcel};
+use super::session::Session;
+use super::shell::Code;
+use crate::describe::streams::{Earlier, Sink};
+use crate::job::Bytes;
+use crate::sys::files::{self, PathContext};
+
+/// How much output one round fetches of one stream, and of all.
+const CHUNK_BYTES: u64 = 4 << 20;
+const ROUND_BYTES: u64 = 16 << 20;
+
+#[derive(Clone)]
+pub struct Traveller {
+    pub token: String,
+    pub parcel: Arc<Parcel>,
+    pub node: String,
+    pub has_ended: bool,
+}
+
+impl Traveller {
+    fn path(&self, pattern: &Bytes) -> PathBuf {
+        let pieces = pattern.0.split(|byte| [*byte] == NODE.as_bytes()).collect_vec();
+        Bytes(pieces.join(self.node.replace('/', "_").as_bytes())).as_path().into()
+    }
+
+    fn sinks(&self) -> impl Iterator<Item = (String, &Sink)> {
+        let streams = &self.parcel.start.streams;
+        let sinks = [("out", Some(&streams.stdout)), ("err", streams.stderr.as_ref())];
+        sinks
+            .into_iter()
+            .filter_map(|(ending, sink)| Some((format!("{}.{ending}", self.token), sink?)))
+    }
+}
+
+pub fn send_inputs(session: &Session, job: &Traveller) -> Result<Result<()>> {
+    let line = session.enter().then(" && tar xpof -");
+    let sent = session.frontend.stream(&line, |file| {
+        let mut archive = tar::Builder::new(file);
+        archive.sparse(false);
+        for (name, source) in job.parcel.inputs() {
+            let (name, source) = (format!("{}.in/{name}", job.token), job.path(source));
+            let added = match fs::metadata(&source).cannot("read", &source)? {
+                found if found.is_dir() => archive.append_dir_all(name, &source),
+                found if found.is_file() => archive.append_path_with_name(&source, name),
+                // Such as /dev/null.
+                _ => archive.append_path_with_name("/dev/null", name),
+            };
+            added.cannot("send", &source)?;
+        }
+        Ok(archive.finish()?)
+    })?;
+    Ok(sent.map(drop))
+}
+
+pub fn fetch_outputs(session: &Session, job: &Traveller) -> Result<Result<()>> {
+    let results = format!("{}.res", job.token);
+    let line =
+        session.enter().then(" && mkdir -p").word(&results).then(" && tar cf -").word(&results);
+    let archive = session.frontend.stream(&line, |_| Ok(()))?;
+    Ok(archive.and_then(|archive| {
+        let own = &session.home().own;
+        let landing = tempfile::tempdir_in(own).cannot("write in", own)?;
+        tar::Archive::new(archive).unpack(landing.path()).cannot("unpack its outputs in", own)?;
+        let outputs = job.parcel.start.staging.iter().flat_map(|staging| &staging.outputs);
+        for (place, output) in outputs.enumerate() {
+            let arrived = landing.path().join(&results).join(place.to_string());
+            // The wrapper has reported those that are missing, and makes no links.
+            if arrived.symlink_metadata().is_ok_and(|found| !found.is_symlink()) {
+                files::copy_tree(&arrived, &job.path(&output.target), files::Links::Skipped)?;
+            }
+        }
+        Ok(())
+    }))
+}
+
+/// The local files of one attempt's streams, and how much of each has been copied to them.
+struct Mirror {
+    note: PathBuf,
+    streams: Vec<(String, PathBuf, File, u64)>,
+}
+
+impl Mirror {
+    fn open(session: &Session, job: &Traveller) -> Result<Mirror> {
+        let note = session.home().own.join(format!("{}.copied", job.token));
+        let noted = files::read_optional(&note)?;
+        let copied: Vec<u64> =
+            noted.as_ref().and_then(|it| serde_json::from_slice(it).ok()).unwrap_or_default();
+        let earlier = job.parcel.start.attempt.attempt.saturating_sub(1);
+        let mut streams = Vec::new();
+        for (place, (name, sink)) in job.sinks().enumerate() {
+            let (path, mut copied) =
+                (job.path(&sink.path), copied.get(place).copied().unwrap_or(0));
+            if noted.is_none() && sink.earlier == Earlier::SetAside && earlier > 0 {
+                let aside = path.with_added_extension(earlier.to_string());
+                files::optional(fs::rename(&path, aside)).cannot("rename", &path)?;
+            }
+            let mut options = File::options();
+            options
+                .append(true)
+                .create(true)
+                .mode(0o666 & !job.parcel.program.umask)
+                .custom_flags(OFlag::O_NONBLOCK.bits());
+            let file = fs::create_dir_all(files::parent(&path)).and_then(|()| options.open(&path));
+            let file = file.cannot("write the job's output to", &path)?;
+            let found = file.metadata().cannot("read", &path)?;
+            // So that a copy which was cut short at any point is taken up where it should be.
+            if found.is_file() && sink.earlier != Earlier::Kept && found.len() != copied {
+                copied = copied.min(found.len());
+                file.set_len(copied).cannot("write the job's output to", &path)?;
+            }
+            streams.push((name, path, file, copied));
+        }
+        Ok(Mirror { note, streams })
+    }
+
+    fn save(&self, is_final: bool) -> Result<()> {
+        for (_, path, file, _) in self.streams.iter().filter(|it| is_final && it.1.is_file()) {
+            file.sync_data().cannot("sync", path)?;
+        }
+        files::replace(
+            &self.note,
+            &serde_json::to_vec(&self.streams.iter().map(|it| it.3).collect_vec())?,
+        )
+    }
+}
+
+/// Fetches some of what the jobs have printed since the last round. Says of each whether that was all.
+pub fn mirror(session: &Session, jobs: &[Traveller]) -> Result<Vec<Result<bool>>> {
+    let names = jobs.iter().flat_map(|job| job.sinks().map(|(name, _)| name)).collect_vec();
+    let listing =
+        session.with_files(&[Code::new("wc -c").words(&names)])?.all(1)?[0].reply().stdout;
+    let sizes = listing.lines().filter_map(|line| {
+        let (size, name) = line.split_whitespace().collect_tuple()?;
+        Some((name, size.parse::<u64>().ok()?))
+    });
+    let sizes = std::collections::HashMap::<_, _>::from_iter(sizes);
+    let size = |name: &str| sizes.get(name).copied().unwrap_or(0);
+    let mut mirrors = jobs.iter().map(|job| Mirror::open(session, job)).collect_vec();
+
+    let (mut steps, mut room) = (Vec::new(), ROUND_BYTES);
+    let mut fetched = Vec::new();
+    for (job, mirror) in mirrors.iter().enumerate() {
+        for (stream, (name, _, _, copied)) in mirror.iter().flat_map(|it| &it.streams).enumerate() {
+            let length = size(name).saturating_sub(*copied).min(CHUNK_BYTES).min(room);
+            if length > 0 {
+                room -= length;
+                let tail = Code::new("tail -c").word(format!("+{}", copied + 1)).word(name);
+                steps.push(tail.then(" | head -c").word(length.to_string()));
+                fetched.push((job, stream));
+            }
+        }
+    }
+    let chunks = if steps.is_empty() { Vec::new() } else { session.with_files(&steps)?.steps };
+    for ((job, stream), chunk) in fetched.into_iter().zip(chunks) {
+        let Ok(mirror) = &mut mirrors[job] else { continue };
+        let (_, path, file, copied) = &mut mirror.streams[stream];
+        *copied += chunk.stdout.len() as u64;
+        let read = (!chunk.stdout.is_empty()).then_some(()).with_context(|| chunk.reply().words());
+        if let Err(error) = read
+            .and_then(|()| file.write_all(&chunk.stdout).cannot("write the job's output to", path))
+        {
+            mirrors[job] = Err(error);
+        }
+    }
+    let results = mirrors.into_iter().zip(jobs).map(|(mirror, job)| {
+        let mirror = mirror?;
+        let is_whole = mirror.streams.iter().all(|(name, _, _, copied)| *copied >= size(name));
+        mirror.save(is_whole && job.has_ended).map(|()| is_whole)
+    });
+    Ok(results.collect())
+}

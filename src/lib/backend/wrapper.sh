@@ -1,0 +1,97 @@
+# shellcheck shell=sh disable=SC2154,SC2329,SC2317
+# Runs one attempt on a batch node and keeps its record. The lines before these set the variables
+# and functions that are used here and not defined, and the job's command as the arguments.
+
+PATH=${PATH:+$PATH:}/usr/bin:/bin
+gm_record=$gm_stem.run
+gm_node=${SLURMD_NODENAME:-$(uname -n)}
+gm_node=${gm_node%%.*}
+gm_pid='' gm_stopped='' gm_status='' gm_scratch='' gm_directory=''
+
+gm_note() {
+    printf '\ngridmill %s\n' "$*" >>"$gm_record"
+}
+
+gm_copy() {
+    if [ -d "$1" ]; then
+        mkdir -p "$2" && cp -RLp "$1/." "$2"
+    else
+        gm_make_parent "$2" && cp -p "$1" "$2"
+    fi
+}
+
+gm_make_parent() {
+    [ -d "${1%/*}/" ] || mkdir -p "${1%/*}"
+}
+
+gm_deliver_one() {
+    if [ -e "$gm_directory/$1" ]; then
+        gm_copy "$gm_directory/$1" "$2" || { gm_note undelivered "$gm_directory"; gm_scratch=''; }
+    else
+        gm_note missing "$1"
+    fi
+}
+
+# Signals that a batch system sends only to this script are meant for the job.
+gm_hear() {
+    gm_woken=1
+    [ "$1" = USR1 ] || { gm_stopped=1; gm_note stopped; }
+    case " $gm_forwarded " in *" $1 "*) ;; *) return ;; esac
+    gm_target=$gm_pid
+    [ -z "$gm_timed" ] || read -r gm_target _ <"/proc/$gm_pid/task/$gm_pid/children"
+    kill -s "$1" "$gm_target"
+} 2>/dev/null
+
+gm_launch() {
+    # With no job control, a shell has what it starts in the background ignore INT and QUIT.
+    [ -z "$gm_resets$gm_odd" ] || gm_through_env "$@"
+    exec "$@"
+}
+
+# Whoever makes this file first has decided: either the job runs here, or it never will.
+umask 077
+set -C
+printf 'gridmill start %s %s %s\n' "$(date +%s.%N)" "${gm_node:-unknown}" "$gm_id" >"$gm_record" || exit 1
+set +C
+gm_timed='' gm_resets=''
+for gm_signal in HUP INT TERM XCPU USR1 USR2; do
+    # shellcheck disable=SC2064
+    trap "gm_hear $gm_signal" "$gm_signal"
+done
+if [ -x /usr/bin/time ] && /usr/bin/env --default-signal /usr/bin/time -a -o /dev/null -f %M /bin/true; then
+    gm_timed=1 gm_resets=--default-signal
+elif /usr/bin/env --default-signal true; then
+    gm_resets=--default-signal
+fi 2>/dev/null
+
+if ! gm_prepare 2>>"$gm_record"; then
+    gm_note fault "${gm_fault:-start}"
+    gm_status=1
+elif [ -n "$gm_stopped" ]; then
+    gm_status=143
+else
+    (
+        gm_environment 2>/dev/null
+        command -v -- "$1" >/dev/null || {
+            printf 'program not found: %s\n' "$1" >>"$gm_record"
+            gm_note fault start
+            exit 127
+        }
+        gm_launch "$@" <&3 >&4 2>&5 3<&- 4>&- 5>&-
+    ) &
+    gm_pid=$!
+    # A signal ends a wait early. One wait too many gives 127.
+    while gm_woken=''; wait "$gm_pid"; gm_latest=$?; [ -n "$gm_woken" ]; do
+        gm_status=$gm_latest
+    done
+    [ "$gm_latest" = 127 ] && [ -n "$gm_status" ] || gm_status=$gm_latest
+    exec 3<&- 4>&- 5>&-
+    [ -z "$gm_timed" ] && { gm_note times; times >>"$gm_record"; }
+    gm_deliver 2>>"$gm_record"
+fi
+[ -z "$gm_scratch" ] || { cd / && chmod -R u+rwX "$gm_scratch"; rm -rf "$gm_scratch"; }
+gm_note end "$(date +%s.%N)" "$gm_status" .
+
+# Grid Engine would run the job again after 99, and keep it in an error state after 100.
+case $gm_status in 99 | 100) exit 1 ;; esac
+exit "$gm_status"

@@ -1,0 +1,137 @@
+//! `gridmill init` and `gridmill login`: setting up a batch queue, and opening its connection.
+
+use std::io::Write;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use itertools::Itertools;
+
+use super::service::{PATIENCE, make_ready};
+use crate::backend::{self, Ssh};
+use crate::cli::output::Console;
+use crate::config::{Backend, Queue, check_name};
+use crate::control::Control;
+use crate::job::counted;
+use crate::site::presence;
+use crate::wire::manager::Ask;
+
+#[derive(Args)]
+pub struct Options {
+    /// Look on this front end, as HOST, USER@HOST or a name from ssh_config, and not on this host
+    #[arg(long, value_name = "HOST")]
+    ssh: Option<String>,
+    /// A further argument for ssh; may be repeated
+    #[arg(long, value_name = "ARGUMENT", requires = "ssh", allow_hyphen_values = true)]
+    ssh_option: Vec<String>,
+    /// The queue's name [default: the front end's, or else the batch system's]
+    #[arg(long)]
+    name: Option<String>,
+    /// The batch system, if the host has several or it is not found
+    #[arg(long, value_name = "SYSTEM")]
+    backend: Option<Backend>,
+}
+
+pub fn init(mut control: Control, options: Options, console: &mut Console) -> Result<()> {
+    let text = control.config_text()?;
+    let config = control.parse_config(&text)?;
+    let Options { ssh, ssh_option, name, backend } = options;
+    let host = ssh.as_deref().and_then(|host| host.rsplit('@').next());
+    let label = host
+        .map(|host| host.split('.').next().filter(|it| it.parse::<u8>().is_err()).unwrap_or(host));
+    let name = name.or(label.filter(|it| check_name(it).is_ok()).map(str::to_owned));
+    let ssh_options = Some(ssh_option).filter(|options| !options.is_empty());
+    let mut queue = Queue { backend: Backend::Slurm, ssh, ssh_options, ..Queue::default() };
+    queue.validate()?;
+    make_ready(&mut control)?;
+
+    let probe = control.batch_home("init", &queue);
+    Ssh::of(&probe).map(|ssh| ssh.login()).transpose()?;
+    let place = queue.ssh.clone().unwrap_or("this host".into());
+    let found = backend.map_or_else(|| backend::detect(probe), |it| Ok(vec![it]))?;
+    let Some((chosen, others)) = found.split_first() else {
+        ensure!(
+            queue.ssh.is_none(),
+            "no batch system's commands are on the PATH of a login on {place}; name one with --backend"
+        );
+        console
+            .say("no batch system was found; jobs run on this host, which needs no configuration");
+        return Ok(());
+    };
+    ensure!(
+        !matches!(chosen, Backend::Local | Backend::Script),
+        "a queue with backend \"{chosen}\" is written by hand; see gridmill.toml(5)"
+    );
+    if !others.is_empty() {
+        let others = others.iter().map(|it| it.title()).join(" and ");
+        console.say(format_args!("{place} also has the commands of {others}; --backend chooses"));
+    }
+    queue.backend = *chosen;
+    queue.setup = backend::setup_here(*chosen).filter(|_| queue.ssh.is_none());
+    let name = name.unwrap_or_else(|| chosen.to_string());
+    check_name(&name)?;
+    let path = control.config_path();
+    ensure!(
+        !config.queue.contains_key(&name),
+        "{} has a queue {name} already; edit it, or choose another --name",
+        path.display()
+    );
+
+    let stanza = stanza(&name, &queue);
+    let has_default =
+        text.parse::<toml::Table>().is_ok_and(|table| table.contains_key("default_queue"));
+    let default = if has_default {
+        String::new()
+    } else {
+        format!("default_queue = {}\n\n", toml::Value::from(&*name))
+    };
+    let old = text.trim_start_matches('\u{feff}').trim_end();
+    let new = format!("{default}{old}{}{stanza}", if old.is_empty() { "" } else { "\n\n" });
+    control
+        .parse_config(&new)
+        .with_context(|| format!("cannot add this to the file as it is written:\n{stanza}"))?;
+    control.replace_config(&new)?;
+    write!(console, "{default}{stanza}")?;
+    console.flush()?;
+    console.say(format_args!("added to {}", path.display()));
+    presence::ask(&control, &Ask::Reload, PATIENCE)?;
+    match backend::capacity(control.batch_home(&name, &queue)) {
+        Ok(Some(it)) => console.say(format_args!(
+            "{} has {} on {}",
+            chosen.title(),
+            counted(it.cores, "core"),
+            counted(it.nodes, "node")
+        )),
+        Ok(None) => {}
+        Err(error) => console.say(format_args!("warning: {error:#}")),
+    }
+    Ok(())
+}
+
+fn stanza(name: &str, queue: &Queue) -> String {
+    let key = if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_') {
+        name.into()
+    } else {
+        toml::Value::from(name).to_string()
+    };
+    let values = [
+        ("backend", Some(queue.backend.to_string().into())),
+        ("ssh", queue.ssh.clone().map(toml::Value::from)),
+        ("ssh_options", queue.ssh_options.clone().map(toml::Value::from)),
+        ("setup", queue.setup.clone().map(toml::Value::from)),
+    ];
+    let mut lines =
+        values.into_iter().filter_map(|(key, value)| Some(format!("{key} = {}\n", value?)));
+    format!("[queue.{key}]\n{}", lines.join(""))
+}
+
+pub fn login(mut control: Control, name: &str, console: &mut Console) -> Result<()> {
+    let config = control.parse_config(&control.config_text()?)?;
+    let queue = config.queue(name)?;
+    make_ready(&mut control)?;
+    let ssh = Ssh::of(&control.batch_home(name, queue));
+    let ssh =
+        ssh.with_context(|| format!("queue {name} is not reached over ssh, so it needs no login"))?;
+    let how = if ssh.login()? { "is open" } else { "was open already" };
+    console.say(format_args!("the connection to {} {how}", ssh.host()));
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! `gridmill queues`. It starts no manager.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::backend;
+use crate::cli::output::Console;
+use crate::cli::table::Table;
+use crate::config::{Backend, Queue};
+use crate::control::Control;
+use crate::job::State;
+use crate::site::{self, Query};
+
+#[derive(Serialize)]
+struct QueueRow<'a> {
+    name: &'a str,
+    default: bool,
+    backend: Backend,
+    ssh: Option<&'a str>,
+    /// In gridmill. A job that names several queues waits for each.
+    waiting: u64,
+    /// Waiting in the batch system.
+    handed: u64,
+    running: u64,
+    nodes: Option<u64>,
+    cores: Option<u64>,
+    free_cores: Option<u64>,
+    /// Why the batch system's size is not known.
+    error: Option<String>,
+}
+
+pub fn queues(mut control: Control, json: bool, console: &mut Console) -> Result<()> {
+    let config = control.parse_config(&control.config_text()?)?;
+    if config.queue.values().any(Queue::is_batch) {
+        control.create()?;
+    }
+    let site = &mut *site::open(control.root())?;
+    let mut counts = BTreeMap::<String, [u64; 3]>::new();
+    site.for_each_row(Query { tasks: true, ..Query::default() }, |row| {
+        let place = if row.state >= State::Running { 2 } else { row.handed.into() };
+        row.queue.split(',').for_each(|name| counts.entry(name.into()).or_default()[place] += 1);
+        Ok(())
+    })?;
+    let nodes = site.overview()?.nodes;
+    let local_cores: u64 = nodes.iter().map(|node| u64::from(node.cores)).sum();
+    let local_used: u64 = nodes.iter().map(|node| node.cores_used).sum();
+    let size = |name: &str, queue: &Queue| match queue.is_batch() {
+        false => {
+            Ok(Some([nodes.len() as u64, local_cores, local_cores.saturating_sub(local_used)]))
+        }
+        true => backend::capacity(control.batch_home(name, queue))
+            .map(|found| found.map(|it| [it.nodes.into(), it.cores, it.free_cores])),
+    };
+    // Together, so that systems which do not answer are waited for once.
+    let sizes = std::thread::scope(|scope| {
+        let asked = Vec::from_iter(
+            config.queue.iter().map(|(name, queue)| scope.spawn(|| size(name, queue))),
+        );
+        Vec::from_iter(asked.into_iter().map(|thread| thread.join().unwrap_or(Ok(None))))
+    });
+    let headings =
+        ["QUEUE", "BACKEND", "WAITING", "HANDED", "RUNNING", "NODES", "CORES", "FREE", "NOTE"];
+    let mut table = Table::new(&headings, true);
+    for ((name, queue), size) in config.queue.iter().zip(sizes) {
+        let [waiting, handed, running] = counts.get(name).copied().unwrap_or_default();
+        let error = size.as_ref().err().map(|error| format!("{error:#}"));
+        let [nodes, cores, free_cores] =
+            size.ok().flatten().map_or([None; 3], |size| size.map(Some));
+        let (default, backend, ssh) =
+            (*name == config.default_queue, queue.backend, queue.ssh.as_deref());
+        let row = QueueRow {
+            name,
+            default,
+            backend,
+            ssh,
+            waiting,
+            handed,
+            running,
+            nodes,
+            cores,
+            free_cores,
+            error,
+        };
+        if json {
+            console.json(&row)?;
+            continue;
+        }
+        table.cell(format!("{name}{}", if default { "*" } else { "" }));
+        table.cell(ssh.map_or(backend.to_string(), |host| format!("{backend} on {host}")));
+        table.cell(waiting).cell(handed).cell(running);
+        table.optional(nodes).optional(cores).optional(free_cores);
+        table.cell(row.error.unwrap_or_default());
+    }
+    if json { Ok(()) } else { Ok(table.write(console)?) }
+}

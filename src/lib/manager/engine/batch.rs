@@ -1,0 +1,107 @@
+//! Attempts that go to a batch system.
+//!
+//! Such an attempt is recorded as assigned, with the token that it will be known by, before the
+//! system hears of it. From then on it holds its place in the queue and its shared resources.
+
+use std::collections::BTreeSet;
+
+use super::{Engine, Live, Order};
+use crate::job::{AttemptId, Change, Event, Handover, Placement, Time};
+use crate::schedule::{NodeIndex, Spot};
+use crate::wire::courier::News;
+
+#[derive(Default)]
+pub(super) struct Outlet {
+    /// What its tokens begin with.
+    prefix: String,
+    window: u32,
+    pub unanswered: BTreeSet<AttemptId>,
+    tokens_made: u64,
+}
+
+impl Engine {
+    pub fn open_outlet(&mut self, queue: &str, prefix: String) -> NodeIndex {
+        let node = self.scheduler.outlet(queue);
+        self.scheduler.set_coming(node, true);
+        self.outlets.insert(node, Outlet { prefix, ..Outlet::default() });
+        node
+    }
+
+    /// The batch queues that have attempts.
+    pub fn busy_outlets(&self) -> BTreeSet<&str> {
+        let nodes = self.live.values().map(|live| live.node);
+        let outlets = nodes.filter(|node| self.scheduler.is_outlet(*node));
+        outlets.map(|node| self.scheduler.node(node).name.as_str()).collect()
+    }
+
+    pub(super) fn set_intakes(&mut self) {
+        for (node, outlet) in &self.outlets {
+            let claimed = self.account.claims.values().filter(|it| it.spot.node == *node).count();
+            let in_hand = (outlet.unanswered.len() + claimed) as u32;
+            self.scheduler.set_intake(*node, outlet.window.saturating_sub(in_hand));
+        }
+    }
+
+    pub(super) fn hand_over(&mut self, attempt: AttemptId, spot: Spot, choice: u8, now: Time) {
+        let outlet = self.outlets.entry(spot.node).or_default();
+        outlet.tokens_made += 1;
+        outlet.unanswered.insert(attempt);
+        let seed = format!("{attempt} {now} {}", outlet.tokens_made);
+        let batch = Some(Box::new(Handover::new(&outlet.prefix, &seed)));
+        let queue = Some(spot.queue.to_string());
+        let on = Placement { queue, batch, choice, ..Placement::default() };
+        self.record(Change::new(attempt.id, now, Event::Assigned { attempt: attempt.attempt, on }));
+        self.live.insert(attempt, Live::new(spot.node, false));
+        self.rebook(attempt);
+        self.update_hold(attempt);
+        self.orders.push((spot.node, Order::Hand { attempt, is_new: true }));
+    }
+
+    /// For an attempt that an earlier manager handed over, or meant to.
+    pub(super) fn take_over(&mut self, attempt: AttemptId, node: NodeIndex) {
+        let handover = self.task(attempt).and_then(|(_, task)| task.handover());
+        if handover.is_some_and(|it| it.id.is_none()) {
+            self.outlets.entry(node).or_default().unanswered.insert(attempt);
+        }
+        self.orders.push((node, Order::Hand { attempt, is_new: false }));
+    }
+
+    pub fn hear_courier(&mut self, node: NodeIndex, news: News, now: Time) {
+        self.serve_requests();
+        let outlet = self.outlets.entry(node).or_default();
+        match news {
+            News::Window(window) => {
+                outlet.window = window.size;
+                self.scheduler.set_coming(node, !window.is_held_back);
+            }
+            News::Handed { attempt, id } => {
+                outlet.unanswered.remove(&attempt);
+                if self.task(attempt).is_some() {
+                    let event = Event::Handed { attempt: attempt.attempt, id };
+                    self.record(Change::new(attempt.id, now, event));
+                }
+            }
+            News::Started { attempt, node: host, at } => {
+                outlet.unanswered.remove(&attempt);
+                let waiting = self.task(attempt).filter(|(_, task)| task.is_assigned());
+                if let Some(on) = waiting.and_then(|(_, task)| task.placement().cloned()) {
+                    self.begin(attempt, node, Placement { node: host, ..on }, at);
+                }
+            }
+            News::Ended(report) => {
+                self.acknowledge(node, report.attempt);
+                self.end(report);
+            }
+            News::Returned { attempt, why, rest } => {
+                self.acknowledge(node, attempt);
+                // One that names other queues too is better off trying those.
+                let is_bound =
+                    self.task(attempt).is_some_and(|it| it.0.class.queues().count() == 1);
+                if let Some(why) = why.clone().filter(|_| is_bound && !rest.is_zero()) {
+                    self.resting.insert(attempt.id.job, (now.plus(rest), why));
+                }
+                self.take_back(attempt, why, now);
+            }
+        }
+    }
+}
