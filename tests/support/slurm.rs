@@ -60,7 +60,7 @@ impl SlurmCluster {
         SlurmCluster::start_with(name, cpus, "")
     }
 
-    /// With more lines for `slurm.conf`, which go over the usual ones.
+    /// With more lines for `slurm.conf`, which replace the usual ones with the same key.
     pub fn start_with(name: &str, cpus: u32, settings: &str) -> SlurmCluster {
         let directory = tempfile::Builder::new().prefix("gridmill-slurm-").tempdir().unwrap();
         // Other accounts must reach the configuration and munged's socket.
@@ -68,13 +68,17 @@ impl SlurmCluster {
         let ports = [Port::free(), Port::free()];
         let [controller_port, node_port] = ports.each_ref().map(|port| port.number);
         let root = directory.path().display().to_string();
+        // Every command would complain of a key that is given twice.
+        let key = |line: &str| line.split('=').next().map(str::to_owned);
+        let is_kept = |usual: &&str| settings.lines().all(|line| key(line) != key(usual));
+        let usual = Vec::from_iter(SETTINGS.lines().filter(is_kept)).join("\n");
         let config = format!(
             "ClusterName={name}\nSlurmctldPort={controller_port}\nSlurmdPort={node_port}\n\
              AuthInfo=socket={root}/munge.sock\nStateSaveLocation={root}/state\n\
              SlurmdSpoolDir={root}/spool\nSlurmctldPidFile={root}/slurmctld.pid\n\
              SlurmdPidFile={root}/slurmd.pid\n\
              SlurmctldLogFile=/dev/null\nSlurmdLogFile=/dev/null\n\
-             NodeName=n1 NodeAddr=127.0.0.1 CPUs={cpus} RealMemory=4096\n{SETTINGS}{settings}\n"
+             NodeName=n1 NodeAddr=127.0.0.1 CPUs={cpus} RealMemory=4096\n{usual}\n{settings}\n"
         );
         let mut cluster =
             SlurmCluster { controller: None.into(), servers: Vec::new(), _ports: ports, directory };

@@ -159,7 +159,7 @@ fn a_seat_that_a_crashed_controller_could_use_again_stays_booked() {
     let diary = Diary::new(&pool.host);
     let [desk] = pool.clusters(["desk"], "");
     let north = Member::join(&pool, "north", "--interval 1s --timeout 2s");
-    north.sbatch("-L seat", &gated("first"));
+    let first = north.sbatch("-L seat", &gated("first"));
     north.flood(&diary, 1, 2.0);
     // So that the crash does not lose the jobs themselves.
     north.slurm.stop_controller();
@@ -177,6 +177,8 @@ fn a_seat_that_a_crashed_controller_could_use_again_stays_booked() {
     desk.await_reason("1", "settling-seat");
     assert!(north.log().ends_with("no answer within 2s\n"));
     north.slurm.start_controller();
+    // It may have lost the end of that job, and would count it as running for minutes.
+    north.slurm.remove(&first);
     assert_eq!(Contest::after(&diary, 2).peak, 1);
 }
 
