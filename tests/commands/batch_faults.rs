@@ -49,6 +49,22 @@ fn a_full_queue_is_the_reason_until_it_takes_the_job() {
 }
 
 #[test]
+fn jobs_that_are_always_turned_away_do_not_starve_the_rest() {
+    let system = StandIn::new("pbs");
+    let site = meddled(
+        &system,
+        "case $* in *closed*) echo 'qsub: Queue is not enabled' >&2; exit 1;; esac",
+        "",
+    );
+    site.write(
+        "jobs",
+        r#"{"executable": "true", "partition": "closed"}"#.repeat(2) + r#"{"executable": "true"}"#,
+    );
+    site.ok("submit -f jobs; gm-wait --timeout 20s 3");
+    site.await_reason("1", "Queue is not enabled");
+}
+
+#[test]
 fn an_outage_fails_no_job() {
     for backend in ["pbs", "lsf", "loadleveler", "htcondor", "script"] {
         let system = StandIn::new(backend);
@@ -189,10 +205,15 @@ fn a_queue_cannot_be_reloaded_away_from_its_jobs() {
     site.configure(TWO_CORES);
     site.fails("gridmill reload", 1, "queue q has jobs in its batch system");
     site.ok("gridmill stop; gridmill start");
-    site.await_reason(&kept, "q is no longer a batch queue");
+    site.await_reason(&kept, "queue q has left gridmill.toml");
     site.ok(&format!("cancel {dropped}"));
     assert_eq!(site.await_end(&dropped)["state"], "cancelled");
+    site.open_gate("dropped", 0);
+    site.configure(&config_with(&(system.stanza() + "directory = \"elsewhere\"")));
+    site.ok("gridmill reload; submit --wait true");
+    site.await_reason(&kept, "leads elsewhere now");
+    site.ok("gridmill stop");
     site.open_gate("kept", 0);
     site.configure(&config_with(&system.stanza()));
-    site.ok(&format!("gridmill reload; gm-wait {kept}"));
+    site.ok(&format!("gridmill start; gm-wait {kept}"));
 }

@@ -25,7 +25,11 @@ fn an_array_goes_singly_under_the_cap_and_the_surplus_waits_here() {
     site.await_state(&format!("{id}.2"), "running");
     assert_eq!(submissions(&system), 3);
     let row = site.json("gridmill queues --json").pop().unwrap();
-    assert_eq!(json!([row["waiting"], row["handed"], row["cores"]]), json!([3, 1, 2]), "{row}");
+    assert_eq!(
+        json!([row["waiting"], row["batch_waiting"], row["cores"]]),
+        json!([3, 1, 2]),
+        "{row}"
+    );
     site.write("go", "");
     assert_eq!(site.await_end(&id)["state"], "finished");
     assert_eq!(site.ok(&format!("show -o {id}")), "1\n2\n3\n4\n5\n6");
@@ -201,9 +205,10 @@ fn results_that_cannot_be_delivered_are_kept() {
         let job = site.await_end(&id);
         assert_eq!(job["cause"], "staging");
         let place = job["reason"].as_str().unwrap().rsplit(' ').next().unwrap().to_owned();
-        wait_until(&format!("it is in {place}"), || {
-            site.run(&format!("grep -rq precious-{queue} {place}")).try_success().is_ok()
+        wait_until("its other files are gone", || {
+            site.ok("find control -name '*.body'").is_empty()
         });
+        site.ok(&format!("grep -rq precious-{queue} {place}"));
     }
 }
 

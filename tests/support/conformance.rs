@@ -128,6 +128,11 @@ fn files(site: &Site) {
         ["1\n2\n3\n", "hello\n", "hello\n"]
     );
 
+    site.write("packed.sh", [&b"tail -c 3 \"$0\"; exit\n"[..], &[b'#'; 600], b"a\0b"].concat());
+    assert_eq!(site.ok("submit --attach -i /dev/null packed.sh"), "a\0b");
+    site.ok("submit --wait --stage-out note sh -c 'ln -s \"$0\" note' \"$PWD/note\"");
+    assert_eq!(site.read("note"), "hello\n");
+
     let id = site.ok("submit --stage-out absent true");
     assert_eq!(ending(site, &id), json!(["failed", "staging", 0, null]));
 }

@@ -1,7 +1,5 @@
 //! The scripts that a courier runs on the front end. Each fails only if it could not be run.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
@@ -17,12 +15,13 @@ use crate::config::Backend;
 use crate::job::Handover;
 use crate::sys::files;
 
-/// A record is far shorter, unless a command has had much to complain of.
-const MAX_RECORD_BYTES: usize = 1 << 20;
 /// Few enough to fit on any command line.
 const NAMES_PER_COMMAND: usize = 200;
 /// Prints a file with no process started for it.
 const PRINT: &str = r#"gm_print() { [ -e "$1" ] && while IFS= read -r gm_line; do printf '%s\n' "$gm_line"; done <"$1"; }"#;
+
+/// A job may have made directories that it cannot write.
+const REMOVE: &str = r#"gm_remove() { rm -rf "$@" || { chmod -R u+rwX "$@"; rm -rf "$@"; }; }"#;
 
 /// The system's answer and its words. None if the job was not sent.
 pub type Receipt = Option<(Answer, String)>;
@@ -35,13 +34,17 @@ pub fn submit(session: &Session, jobs: &[(String, Arc<Parcel>)]) -> Vec<Receipt>
             Some((Answer::Unreachable, format!("the connection to {} was lost", ssh.host())));
         return receipts;
     }
+    // Much cheaper here than in the wrapper, which does it if this fails.
+    for (_, parcel) in jobs.iter().filter(|(_, it)| it.job.description.stdout.is_none()) {
+        let _ = files::make_private_dirs(files::parent(parcel.start.streams.stdout.path.as_path()));
+    }
     let (mut steps, mut sent) = (Vec::new(), Vec::new());
     for ((token, parcel), receipt) in jobs.iter().zip(&mut receipts) {
         match wrapper::pack(parcel, token, session) {
             Ok(package) => {
                 let write = package.files.iter().fold(Code::new(":"), |code, (ending, content)| {
-                    code.then(" && printf %s")
-                        .word(OsStr::from_bytes(content))
+                    code.then(" && ")
+                        .code(&Code::print(content))
                         .then(" >")
                         .value(format!("{token}.{ending}"))
                 });
@@ -111,17 +114,27 @@ pub struct Look {
     pub wants_log: bool,
 }
 
-/// Each one's record, and the end of what the batch system captured of it.
-pub fn look(session: &Session, looks: &[Look]) -> Result<Vec<(Record, String)>> {
-    let name = |look: &Look, ending: &str| format!("{}.{ending}", look.token);
-    if session.login.is_none() && looks.iter().all(|look| !look.fences && !look.wants_log) {
+impl Look {
+    fn name(&self, ending: &str) -> String {
+        format!("{}.{ending}", self.token)
+    }
+
+    /// Whether it takes no more than reading a file.
+    pub fn is_plain(&self) -> bool {
+        !self.fences && !self.wants_log
+    }
+}
+
+/// The record, if there is one, and the end of what the batch system captured of the wrapper.
+pub type Sight = (Option<Record>, String);
+
+pub fn look(session: &Session, looks: &[Look]) -> Result<Vec<Sight>> {
+    if session.login.is_none() && looks.iter().all(Look::is_plain) {
         let read = |look: &Look| {
-            files::read_head(&session.directory.join(name(look, "run")), MAX_RECORD_BYTES)
+            let text = files::read_optional(&session.directory.join(look.name("run")))?;
+            Ok((text.map(|text| Record::parse(&text)), String::new()))
         };
-        return Ok(looks
-            .iter()
-            .map(|look| (Record::parse(&read(look).unwrap_or_default()), String::new()))
-            .collect());
+        return looks.iter().map(read).collect();
     }
     let steps = looks.iter().map(|look| {
         let mut code = Code::default();
@@ -130,68 +143,45 @@ pub fn look(session: &Session, looks: &[Look]) -> Result<Vec<(Record, String)>> 
                 .then("set -C; { echo")
                 .word(FENCE)
                 .then(" >")
-                .value(name(look, "run"))
+                .value(look.name("run"))
                 .then("; } 2>/dev/null; set +C; ");
         }
         if look.wants_log {
-            code = code.then("tail -n 4").word(name(look, "log")).then(" >&2 2>/dev/null; ");
+            code = code.then("tail -n 4").word(look.name("log")).then(" >&2 2>/dev/null; ");
         }
-        code.then("gm_print").word(name(look, "run"))
+        code.then("gm_print").word(look.name("run"))
     });
     let steps = [Code::new(PRINT)].into_iter().chain(steps).collect_vec();
     let read = session.with_files(&steps)?.all(steps.len())?.into_iter().skip(1).map(|step| {
         let log = Some(step.reply()).filter(|it| !it.stderr.trim().is_empty()).map(|it| it.words());
-        (Record::parse(&step.stdout), log.unwrap_or_default())
+        ((step.status == 0).then(|| Record::parse(&step.stdout)), log.unwrap_or_default())
     });
     Ok(read.collect())
 }
 
-/// What becomes of an attempt's files once it is over.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Remains {
-    Nothing,
-    /// A submission may still be on its way, and must find that it is not to run.
-    Fence,
-    /// They hold results that could not be delivered.
-    Results,
-}
-
-/// Where such results go, within the queue's directory.
-pub const KEPT: &str = "kept";
-/// The body goes first, since without it no wrapper starts.
-const ENDINGS: [&str; 11] =
-    ["body", "sh", "sub", "job", "log", "in", "d", "res", "out", "err", "run"];
-
-pub fn tidy(session: &Session, attempts: &[(String, Remains)]) -> Result<()> {
-    let mut steps = Vec::new();
-    for (token, remains) in attempts {
-        // A note that stays is removed with the others that are old.
-        let _ = std::fs::remove_file(session.home().own.join(format!("{token}.copied")));
-        if *remains == Remains::Results {
-            let results = ["d", "res", "out", "err"].map(|ending| format!("{token}.{ending}"));
-            steps.push(Code::new("mkdir -p").word(KEPT).then("; mv").words(results).word(KEPT));
+/// `has_fence` is for an attempt whose submission may still be on its way, and must find that it
+/// is not to run.
+pub fn tidy(session: &Session, attempts: &[(String, bool)]) -> Result<()> {
+    let mut steps = vec![Code::new(REMOVE)];
+    for group in attempts.chunks(NAMES_PER_COMMAND / 10) {
+        let mut code = Code::new("set --");
+        for (token, has_fence) in group {
+            let _ = std::fs::remove_file(session.home().own.join(format!("{token}.copied")));
+            let named = |endings: &[&str]| {
+                endings.iter().map(|ending| format!("{token}.{ending}")).collect_vec()
+            };
+            // The body goes first, since without it no wrapper starts.
+            code = code
+                .then("\nset -- \"$@\"")
+                .words(named(&["body", "sh", "sub", "job", "log", "in"]));
+            code = code.words(named(if *has_fence { &[] } else { &["run"] }));
+            code = code
+                .then("\n[ -e")
+                .words(named(&["keep"]))
+                .then(" ] || set -- \"$@\"")
+                .words(named(&["d", "res", "out", "err"]));
         }
-    }
-    let names = attempts.iter().flat_map(|(token, remains)| {
-        let spared = match remains {
-            Remains::Nothing => 0,
-            Remains::Fence => 1,
-            Remains::Results => 5,
-        };
-        ENDINGS[..ENDINGS.len() - spared].iter().map(move |ending| format!("{token}.{ending}"))
-    });
-    for names in names.collect_vec().chunks(NAMES_PER_COMMAND) {
-        // A job may have made directories that it cannot write.
-        let remove = Code::new("rm -rf").words(names);
-        steps.push(
-            remove
-                .clone()
-                .then(" || { chmod -R u+rwX")
-                .words(names)
-                .then("; ")
-                .code(&remove)
-                .then("; }"),
-        );
+        steps.push(code.then("\ngm_remove \"$@\""));
     }
     session.with_files(&steps).map(drop)
 }

@@ -19,11 +19,16 @@ pub struct Trouble {
 }
 
 impl Trouble {
-    /// Gives the time to the next try.
-    pub fn note(&mut self, words: String) -> Duration {
+    pub fn note(&mut self, words: String) {
         self.delay = (self.delay * 2).clamp(FIRST_DELAY, LONGEST_DELAY);
         (self.words, self.until) = (Some(words), Some(Instant::now() + self.delay));
-        self.delay
+    }
+
+    /// A time by which so many more tries will have been made if each fails, and no further one.
+    pub fn time_for(&self, tries: usize) -> Duration {
+        let mut delays =
+            std::iter::successors(Some(self.delay), |it| Some((*it * 2).min(LONGEST_DELAY)));
+        delays.by_ref().take(tries).sum::<Duration>() + delays.next().unwrap_or_default() / 2
     }
 
     pub fn hasten(&mut self) {

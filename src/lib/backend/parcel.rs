@@ -69,5 +69,5 @@ pub(super) fn request<'a>(
 /// Fails if the queue's batch system cannot be asked for such a job.
 pub fn check(job: &Description, queue: &Queue) -> Result<()> {
     let system = systems::of(queue).context("it is not a batch queue")?;
-    system.submit(&request(job, queue, &Handover::new("g", "").token, Path::new("/"))).map(drop)
+    system.submit(&request(job, queue, &Handover::new("g", "", "").token, Path::new("/"))).map(drop)
 }

@@ -2,6 +2,8 @@
 //!
 //! Its lines begin with `gridmill` and a keyword. Any other is what some command has said.
 
+use std::time::Duration;
+
 use itertools::Itertools;
 
 use crate::job::{Cause, Outcome, Time, Usage};
@@ -21,7 +23,7 @@ pub struct Record {
     /// When, and with which status.
     pub end: Option<(Time, u8)>,
     /// Where the outputs are that could not be delivered.
-    pub undelivered: Option<String>,
+    undelivered: Option<String>,
     was_signalled: bool,
     fault: Option<Cause>,
     missing: Vec<String>,
@@ -52,15 +54,26 @@ impl Record {
     pub fn parse(text: &[u8]) -> Record {
         let (mut record, text) = (Record::default(), String::from_utf8_lossy(text));
         let lines = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
+        let mut uptime_at_start = None;
         for line in lines.filter(|line| !line.is_empty()) {
             match line.split(' ').collect_vec()[..] {
                 ["gridmill", "fenced"] => record.is_fenced = record.start.is_none(),
-                ["gridmill", "start", at, node, id, ..] if record.start.is_none() => {
+                ["gridmill", "start", at, uptime, node, id, ..] if record.start.is_none() => {
+                    uptime_at_start = millis(uptime);
                     record.start = Some((time(at), node.into()));
                     record.id = Some(id.to_owned()).filter(|id| !id.is_empty());
                 }
                 ["gridmill", "end", at, status, "."] => {
                     record.end = Some((time(at), status.parse().unwrap_or(u8::MAX)))
+                }
+                ["gridmill", "end", "uptime", uptime, status, "."] => {
+                    let length =
+                        millis(uptime).unwrap_or(0).saturating_sub(uptime_at_start.unwrap_or(0));
+                    let started = record.start.as_ref().map_or(Time::ZERO, |(at, _)| *at);
+                    record.end = Some((
+                        started.plus(Duration::from_millis(length)),
+                        status.parse().unwrap_or(u8::MAX),
+                    ));
                 }
                 ["gridmill", "stopped"] => record.was_signalled = true,
                 ["gridmill", "fault", "staging"] => record.fault = Some(Cause::Staging),
@@ -148,7 +161,7 @@ fn plain(line: &str) -> String {
 mod tests {
     use super::*;
 
-    const START: &str = "gridmill start 10.500000000 n1 77\n";
+    const START: &str = "gridmill start 10.500000000 100.25 n1 77\n";
 
     fn outcome(rest: &str) -> Option<Outcome> {
         Record::parse(format!("{START}{rest}").as_bytes()).outcome()
@@ -165,7 +178,8 @@ mod tests {
     fn only_without_gnu_time_is_a_high_status_taken_for_a_signal() {
         let timed = outcome("gridmill used 1.50 0.25 0.00 900\ngridmill end 12.0 139 .\n").unwrap();
         assert_eq!((timed.cause, timed.usage.unwrap().peak_memory_kb), (Some(Cause::Exit), 900));
-        let plain = outcome("0m0.01s 0m0.00s\n1m2,50s 0m0.25s\ngridmill end 12.0 139 .\n").unwrap();
+        let plain = outcome("0m0.01s 0m0.00s\n1m2,50s 0m0.25s\ngridmill end uptime 101.75 139 .\n")
+            .unwrap();
         assert_eq!(plain.signal, Some(11));
         assert_eq!(
             plain.usage,

@@ -60,6 +60,16 @@ impl Code {
         self.then("command export").word(name).then("=").value(value).then(" 2>/dev/null\n")
     }
 
+    /// A command that prints any bytes, even NUL, which no word can hold.
+    pub fn print(content: &[u8]) -> Code {
+        let mut pieces = content.split(|byte| *byte == 0).map(OsStr::from_bytes);
+        let first = Code::new("{ printf %s").word(pieces.next().unwrap_or_default());
+        match pieces.clone().next() {
+            Some(_) => first.then(r" && printf '\0%s'").words(pieces).then("; }"),
+            None => first.then("; }"),
+        }
+    }
+
     /// The same in a subshell, so that it changes nothing for what follows.
     pub fn apart(&self) -> Code {
         Code::new("(\n").code(self).then("\n)")

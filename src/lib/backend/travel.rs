@@ -9,7 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
 use nix::fcntl::OFlag;
 
@@ -30,6 +30,8 @@ pub struct Traveller {
     pub parcel: Arc<Parcel>,
     pub node: String,
     pub has_ended: bool,
+    /// This courier has fetched none of its output yet.
+    pub is_new: bool,
 }
 
 impl Traveller {
@@ -58,7 +60,12 @@ pub fn send_inputs(session: &Session, job: &Traveller) -> Result<Result<()>> {
                 found if found.is_dir() => archive.append_dir_all(name, &source),
                 found if found.is_file() => archive.append_path_with_name(&source, name),
                 // Such as /dev/null.
-                _ => archive.append_path_with_name("/dev/null", name),
+                _ => {
+                    let mut empty = tar::Header::new_gnu();
+                    empty.set_size(0);
+                    empty.set_mode(0o600);
+                    archive.append_data(&mut empty, name, std::io::empty())
+                }
             };
             added.cannot("send", &source)?;
         }
@@ -72,7 +79,7 @@ pub fn fetch_outputs(session: &Session, job: &Traveller) -> Result<Result<()>> {
     let line =
         session.enter().then(" && mkdir -p").word(&results).then(" && tar cf -").word(&results);
     let archive = session.frontend.stream(&line, |_| Ok(()))?;
-    Ok(archive.and_then(|archive| {
+    let delivered = archive.and_then(|archive| {
         let own = &session.home().own;
         let landing = tempfile::tempdir_in(own).cannot("write in", own)?;
         tar::Archive::new(archive).unpack(landing.path()).cannot("unpack its outputs in", own)?;
@@ -85,7 +92,18 @@ pub fn fetch_outputs(session: &Session, job: &Traveller) -> Result<Result<()>> {
             }
         }
         Ok(())
-    }))
+    });
+    keep_unless(session, job, delivered)
+}
+
+/// Marks the results of an ended job that could not be delivered, so that no tidying takes them.
+fn keep_unless<T>(session: &Session, job: &Traveller, delivered: Result<T>) -> Result<Result<T>> {
+    let Some(error) = delivered.as_ref().err().filter(|_| job.has_ended) else {
+        return Ok(delivered);
+    };
+    session.with_files(&[Code::new("true >").value(format!("{}.keep", job.token))])?.all(1)?;
+    let place = session.directory.join(&job.token);
+    Ok(Err(anyhow!("{error:#}; its files are kept as {}.*", place.display())))
 }
 
 /// The local files of one attempt's streams, and how much of each has been copied to them.
@@ -119,7 +137,11 @@ impl Mirror {
             let file = file.cannot("write the job's output to", &path)?;
             let found = file.metadata().cannot("read", &path)?;
             // So that a copy which was cut short at any point is taken up where it should be.
-            if found.is_file() && sink.earlier != Earlier::Kept && found.len() != copied {
+            if job.is_new
+                && found.is_file()
+                && sink.earlier != Earlier::Kept
+                && found.len() != copied
+            {
                 copied = copied.min(found.len());
                 file.set_len(copied).cannot("write the job's output to", &path)?;
             }
@@ -142,9 +164,8 @@ impl Mirror {
 /// Fetches some of what the jobs have printed since the last round. Says of each whether that was all.
 pub fn mirror(session: &Session, jobs: &[Traveller]) -> Result<Vec<Result<bool>>> {
     let names = jobs.iter().flat_map(|job| job.sinks().map(|(name, _)| name)).collect_vec();
-    let listing =
-        session.with_files(&[Code::new("wc -c").words(&names)])?.all(1)?[0].reply().stdout;
-    let sizes = listing.lines().filter_map(|line| {
+    let counted = session.with_files(&[Code::new("wc -c").words(&names)])?.all(1)?[0].reply();
+    let sizes = counted.stdout.lines().filter_map(|line| {
         let (size, name) = line.split_whitespace().collect_tuple()?;
         Some((name, size.parse::<u64>().ok()?))
     });
@@ -177,10 +198,18 @@ pub fn mirror(session: &Session, jobs: &[Traveller]) -> Result<Vec<Result<bool>>
             mirrors[job] = Err(error);
         }
     }
-    let results = mirrors.into_iter().zip(jobs).map(|(mirror, job)| {
+    let finish = |mirror: Result<Mirror>, job: &Traveller| {
         let mirror = mirror?;
+        let mut complaints = counted.stderr.lines().filter(|line| !line.contains("No such file"));
+        if let Some(complaint) = complaints.find(|line| line.contains(&job.token)) {
+            return Err(anyhow!("{complaint}"));
+        }
         let is_whole = mirror.streams.iter().all(|(name, _, _, copied)| *copied >= size(name));
         mirror.save(is_whole && job.has_ended).map(|()| is_whole)
-    });
-    Ok(results.collect())
+    };
+    mirrors
+        .into_iter()
+        .zip(jobs)
+        .map(|(mirror, job)| keep_unless(session, job, finish(mirror, job)))
+        .collect()
 }

@@ -118,16 +118,21 @@ impl Wrapper<'_> {
             // HTCondor holds a job that lacks one of them.
             body = body.then("\n: >\"$gm_stem.out\" 2>\"$gm_stem.err\"; mkdir \"$gm_stem.res\"");
         }
-        body.then("\ngm_prepare() {\n")
-            .code(&self.prepare())
-            .then("\n}\ngm_deliver() {\n    :\n")
-            .code(&self.deliver())
-            .then("}\n")
-            .code(&self.environment())
-            .then("set --")
-            .code(&self.command())
-            .then("\n")
-            .then(include_str!("wrapper.sh"))
+        body.then(if self.parcel.has_outputs() {
+            "\ngm_has_outputs=1"
+        } else {
+            "\ngm_has_outputs="
+        })
+        .then("\ngm_prepare() {\n")
+        .code(&self.prepare())
+        .then("\n}\ngm_deliver() {\n    :\n")
+        .code(&self.deliver())
+        .then("}\n")
+        .code(&self.environment())
+        .then("set --")
+        .code(&self.command())
+        .then("\n")
+        .then(include_str!("wrapper.sh"))
     }
 
     /// Where it was submitted from, or what stands for that on the far side. None is where it starts.

@@ -6,18 +6,21 @@ PATH=${PATH:+$PATH:}/usr/bin:/bin
 gm_record=$gm_stem.run
 gm_node=${SLURMD_NODENAME:-$(uname -n)}
 gm_node=${gm_node%%.*}
-gm_pid='' gm_stopped='' gm_status='' gm_scratch='' gm_directory=''
+gm_pid='' gm_stopped='' gm_status='' gm_scratch='' gm_directory='' gm_kept=''
 
 gm_note() {
     printf '\ngridmill %s\n' "$*" >>"$gm_record"
 }
 
+# Of its complaints, which may be one for each file, only the first are kept.
 gm_copy() {
-    if [ -d "$1" ]; then
-        mkdir -p "$2" && cp -RLp "$1/." "$2"
-    else
-        gm_make_parent "$2" && cp -p "$1" "$2"
-    fi
+    gm_said=$(
+        if [ -d "$1" ]; then
+            mkdir -p "$2" && cp -RLp "$1/." "$2"
+        else
+            gm_make_parent "$2" && cp -p "$1" "$2"
+        fi 2>&1
+    ) || { printf '%.400s\n' "$gm_said" >&2; return 1; }
 }
 
 gm_make_parent() {
@@ -25,10 +28,12 @@ gm_make_parent() {
 }
 
 gm_deliver_one() {
-    if [ -e "$gm_directory/$1" ]; then
-        gm_copy "$gm_directory/$1" "$2" || { gm_note undelivered "$gm_directory"; gm_scratch=''; }
-    else
+    # shellcheck disable=SC3013 # Every shell in use has -ef.
+    if [ ! -e "$gm_directory/$1" ]; then
         gm_note missing "$1"
+    elif ! [ "$gm_directory/$1" -ef "$2" ] && ! gm_copy "$gm_directory/$1" "$2"; then
+        gm_note undelivered "$gm_directory"
+        gm_scratch='' gm_kept=1
     fi
 }
 
@@ -42,6 +47,11 @@ gm_hear() {
     kill -s "$1" "$gm_target"
 } 2>/dev/null
 
+# Linux tells it without a process being started.
+gm_read_uptime() {
+    read -r gm_uptime _ </proc/uptime || gm_uptime=-
+} 2>/dev/null
+
 gm_launch() {
     # With no job control, a shell has what it starts in the background ignore INT and QUIT.
     [ -z "$gm_resets$gm_odd" ] || gm_through_env "$@"
@@ -51,18 +61,20 @@ gm_launch() {
 # Whoever makes this file first has decided: either the job runs here, or it never will.
 umask 077
 set -C
-printf 'gridmill start %s %s %s\n' "$(date +%s.%N)" "${gm_node:-unknown}" "$gm_id" >"$gm_record" || exit 1
+gm_read_uptime
+printf 'gridmill start %s %s %s %s\n' "$(date +%s.%N)" "$gm_uptime" "${gm_node:-unknown}" "$gm_id" \
+    >"$gm_record" || exit 1
 set +C
 gm_timed='' gm_resets=''
 for gm_signal in HUP INT TERM XCPU USR1 USR2; do
     # shellcheck disable=SC2064
     trap "gm_hear $gm_signal" "$gm_signal"
 done
-if [ -x /usr/bin/time ] && /usr/bin/env --default-signal /usr/bin/time -a -o /dev/null -f %M /bin/true; then
-    gm_timed=1 gm_resets=--default-signal
-elif /usr/bin/env --default-signal true; then
+if LC_ALL=C /usr/bin/env --default-signal --version >/dev/null 2>&1; then
     gm_resets=--default-signal
-fi 2>/dev/null
+    # Beside GNU's env, a time that is no link to BusyBox is GNU's too.
+    [ -x /usr/bin/time ] && [ ! -h /usr/bin/time ] && gm_timed=1
+fi
 
 if ! gm_prepare 2>>"$gm_record"; then
     gm_note fault "${gm_fault:-start}"
@@ -83,14 +95,24 @@ else
     # A signal ends a wait early. One wait too many gives 127.
     while gm_woken=''; wait "$gm_pid"; gm_latest=$?; [ -n "$gm_woken" ]; do
         gm_status=$gm_latest
+        ! kill -0 "$gm_pid" 2>/dev/null || gm_status=''
     done
     [ "$gm_latest" = 127 ] && [ -n "$gm_status" ] || gm_status=$gm_latest
     exec 3<&- 4>&- 5>&-
     [ -z "$gm_timed" ] && { gm_note times; times >>"$gm_record"; }
-    gm_deliver 2>>"$gm_record"
+    if [ -n "$gm_has_outputs" ]; then
+        # Until they are delivered, its results must outlast any tidying.
+        true >"$gm_stem.keep"
+        gm_deliver 2>>"$gm_record"
+        [ -n "$gm_kept" ] || rm -f "$gm_stem.keep"
+    fi
 fi
 [ -z "$gm_scratch" ] || { cd / && chmod -R u+rwX "$gm_scratch"; rm -rf "$gm_scratch"; }
-gm_note end "$(date +%s.%N)" "$gm_status" .
+gm_read_uptime
+case $gm_uptime in
+-) gm_note end "$(date +%s.%N)" "$gm_status" . ;;
+*) gm_note end uptime "$gm_uptime" "$gm_status" . ;;
+esac
 
 # Grid Engine would run the job again after 99, and keep it in an error state after 100.
 case $gm_status in 99 | 100) exit 1 ;; esac

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Backend, Megabytes, MemoryPer, MemoryUnit, Period, Rate, Seconds};
 use crate::job::units::show_seconds;
-use crate::job::{Description, Gpus, Shape, counted};
+use crate::job::{Description, Digest, Gpus, Shape, counted};
 
 const MAX_HANDED: u32 = 1000;
 const SCAN_INTERVAL_S: u64 = 30;
@@ -77,9 +77,13 @@ impl Queue {
         self.ssh.is_some() || self.transfers_files()
     }
 
-    /// What decides where its jobs are to be found.
-    pub fn whereabouts(&self) -> impl PartialEq {
-        (self.backend, self.ssh.clone(), self.directory.clone(), self.transfers_files())
+    /// A digest of what decides where its jobs are to be found. It is stored with them.
+    pub fn whereabouts(&self) -> String {
+        let directory = self.directory.as_deref().map(|path| path.to_string_lossy());
+        let (ssh, transfer) = (self.ssh.as_deref().unwrap_or_default(), self.transfers_files());
+        let text =
+            format!("{}\n{ssh}\n{}\n{transfer}", self.backend, directory.unwrap_or_default());
+        Digest::of(text.as_bytes()).letters(8)
     }
 
     /// How many jobs the batch system may have at once.

@@ -85,15 +85,17 @@ pub struct Handover {
     pub token: String,
     /// None until the system's answer is known.
     pub id: Option<String>,
+    /// Stands for the settings that said where its queue was. Under others it cannot be found.
+    pub place: String,
 }
 
 impl Handover {
     /// Old PBS allows no longer name.
     pub const TOKEN_LENGTH: usize = 15;
 
-    pub fn new(prefix: &str, seed: &str) -> Handover {
+    pub fn new(prefix: &str, seed: &str, place: &str) -> Handover {
         let rest = Digest::of(seed.as_bytes()).letters(Self::TOKEN_LENGTH - prefix.len());
-        Handover { token: format!("{prefix}{rest}"), id: None }
+        Handover { token: format!("{prefix}{rest}"), id: None, place: place.into() }
     }
 }
 

@@ -27,7 +27,7 @@ impl Couriers {
         let mut couriers = BTreeMap::new();
         for (name, queue) in config.queue.iter().filter(|(_, queue)| queue.is_batch()) {
             let home = control.batch_home(name, queue);
-            let node = engine.open_outlet(name, home.prefix());
+            let node = engine.open_outlet(name, home.prefix(), queue.whereabouts());
             couriers.insert(node, (Courier::start(home, waker.clone())?, queue.clone()));
         }
         Ok(Couriers(couriers))
@@ -47,8 +47,16 @@ impl Couriers {
         engine: &Engine,
         launcher: &mut Launcher,
     ) -> Option<(AttemptId, Outcome)> {
-        let Some((courier, queue)) = self.0.get_mut(&node) else {
-            // Its queue has left the configuration, so nothing more can be done for it.
+        let place = match &order {
+            Order::Hand { attempt, .. } | Order::Control(attempt, _) => {
+                engine.task(*attempt).and_then(|(_, task)| task.handover()).map(|it| &it.place)
+            }
+            _ => None,
+        };
+        let is_there =
+            |(_, queue): &&mut (_, Queue)| place.is_none_or(|it| *it == queue.whereabouts());
+        let Some((courier, queue)) = self.0.get_mut(&node).filter(is_there) else {
+            // Its queue has left the configuration or moved, so nothing can be done for it.
             let Order::Control(attempt, worker::Control::Cancel) = order else { return None };
             return Some((
                 attempt,

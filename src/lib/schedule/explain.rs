@@ -70,6 +70,7 @@ pub struct BatchLoad {
     /// What messages call the batch system.
     pub title: String,
     pub cap: u32,
+    pub place: String,
     /// Why there is no word from it.
     pub outage: Option<String>,
     /// Why it is given no job just now, although it answers.
@@ -81,7 +82,14 @@ pub struct BatchLoad {
 impl BatchLoad {
     pub fn idle(queue: &Queue) -> BatchLoad {
         let (title, remarks) = (queue.backend.title().into(), BTreeMap::new());
-        BatchLoad { title, cap: queue.cap(), outage: None, pause: None, remarks }
+        BatchLoad {
+            title,
+            cap: queue.cap(),
+            place: queue.whereabouts(),
+            outage: None,
+            pause: None,
+            remarks,
+        }
     }
 }
 
@@ -125,9 +133,10 @@ impl Situation {
     /// What is known of an attempt that has gone to a batch queue. None if it simply runs.
     pub fn explain_handed(&self, task: &Task) -> Option<String> {
         let (name, handover) = (task.placement()?.queue.as_ref()?, task.handover()?);
-        let Some(batch) = self.queues.get(name).and_then(|queue| queue.batch.as_ref()) else {
+        let batch = self.queues.get(name).and_then(|queue| queue.batch.as_ref());
+        let Some(batch) = batch.filter(|batch| batch.place == handover.place) else {
             return Some(format!(
-                "{name} is no longer a batch queue in gridmill.toml; restore it or cancel the job"
+                "queue {name} has left gridmill.toml, or leads elsewhere now; restore it or cancel the job"
             ));
         };
         let (title, remark) = (&batch.title, batch.remarks.get(&handover.token));

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -148,6 +148,8 @@ pub enum Links {
 
 /// Copies a file, or what a directory holds into another, durably and making what is missing.
 pub fn copy_tree(source: &Path, target: &Path, links: Links) -> Result<()> {
+    // A file that is copied onto itself is emptied.
+    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
     // Listed first, since the target may lie within the source.
     let entries: Result<Vec<_>, _> =
         WalkDir::new(source).follow_links(links == Links::Followed).into_iter().collect();
@@ -159,7 +161,7 @@ pub fn copy_tree(source: &Path, target: &Path, links: Links) -> Result<()> {
         }
         if entry.path().is_dir() {
             fs::create_dir_all(&copy).cannot("create", &copy)?;
-        } else if entry.path().is_file() {
+        } else if entry.path().is_file() && identity(entry.path()) != identity(&copy) {
             fs::create_dir_all(parent(&copy)).cannot("create", parent(&copy))?;
             fs::copy(entry.path(), &copy)
                 .and_then(|_| File::open(&copy)?.sync_data())

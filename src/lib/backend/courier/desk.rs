@@ -9,7 +9,6 @@ use notify::RecommendedWatcher;
 
 use super::lanes::Lane;
 use super::{Instruction, Message};
-use crate::backend::errands::Remains;
 use crate::backend::pace::{Pace, Trouble};
 use crate::backend::session::Session;
 use crate::backend::systems::Standing;
@@ -46,6 +45,8 @@ pub struct Attempt {
     pub stage: Stage,
     pub tracked: Tracked,
     pub need: Need,
+    /// Since when it has been waiting for a listing.
+    pub urgent_since: Option<Instant>,
     /// In which it was given to this courier.
     pub order: u64,
     /// Its record may have changed since it was last read.
@@ -56,7 +57,8 @@ pub struct Attempt {
     started: Option<Time>,
     has_told_id: bool,
     pub mirrored: Option<Instant>,
-    pub remains: Remains,
+    /// Its submission may still be on its way.
+    pub needs_fence: bool,
 }
 
 impl Attempt {
@@ -66,7 +68,8 @@ impl Attempt {
             token,
             parcel,
             node,
-            has_ended: matches!(self.stage, Stage::Mirroring(_)),
+            has_ended: matches!(self.stage, Stage::Mirroring(_) | Stage::Fetching(_)),
+            is_new: self.mirrored.is_none(),
         })
     }
 }
@@ -92,18 +95,21 @@ pub struct Desk {
     /// By token.
     pub attempts: BTreeMap<String, Attempt>,
     /// Those whose end has been told, until that is durable.
-    told: HashMap<AttemptId, (String, Remains)>,
+    told: HashMap<AttemptId, (String, bool)>,
     /// Those whose files go once a listing that is begun after that instant lacks them.
-    pub over: BTreeMap<String, (Remains, Instant)>,
-    pub untidy: Vec<(String, Remains)>,
+    pub over: BTreeMap<String, (bool, Instant)>,
+    pub untidy: Vec<(String, bool)>,
     /// The ids of jobs that are to be cancelled and are no longer tracked.
     pub doomed: BTreeSet<String>,
     resubmissions: HashMap<AttemptId, u8>,
     pub link: Trouble,
     pub system: Trouble,
     pub refusal: Trouble,
+    /// The jobs that were turned away since one was last accepted.
+    pub turned_away: BTreeSet<u64>,
+    pub scan_has_failed: bool,
     pub pace: Pace,
-    /// When something last happened that a listing may soon show the result of.
+    /// When a job was last handed over or began.
     pub stirred: Instant,
     pub scans: Round,
     pub looks: Round,
@@ -136,6 +142,8 @@ impl Desk {
             link: Trouble::default(),
             system: Trouble::default(),
             refusal: Trouble::default(),
+            turned_away: BTreeSet::new(),
+            scan_has_failed: false,
             stirred: Instant::now(),
             scans: Round::default(),
             looks: Round::default(),
@@ -163,9 +171,9 @@ impl Desk {
             }
             Instruction::Acknowledge(ids) => {
                 let told = ids.iter().filter_map(|id| self.told.remove(id));
-                return self
-                    .over
-                    .extend(told.map(|(token, remains)| (token, (remains, Instant::now()))));
+                return self.over.extend(
+                    told.map(|(token, needs_fence)| (token, (needs_fence, Instant::now()))),
+                );
             }
             Instruction::Wanted(is_wanted) => return self.is_wanted = is_wanted,
         };
@@ -181,7 +189,8 @@ impl Desk {
             started,
             has_told_id: handover.id.is_some(),
             mirrored: None,
-            remains: Remains::Nothing,
+            needs_fence: false,
+            urgent_since: None,
             tracked: Tracked::new(handover.id, started.is_some(), Instant::now()),
             stage,
         };
@@ -221,6 +230,16 @@ impl Desk {
 
     /// Draws the consequences of all that has been learned, and begins the errands that are due.
     pub fn work(&mut self) {
+        self.run_look_lane();
+        self.judge();
+        if self.attempts.values().any(|it| matches!(it.need, Need::Look | Need::Fence)) {
+            self.run_look_lane();
+            self.judge();
+        }
+        self.run_lanes();
+    }
+
+    fn judge(&mut self) {
         let turned_away = self
             .outage()
             .or(self.refusal.words.as_ref().filter(|_| !self.refusal.may_try()))
@@ -243,14 +262,16 @@ impl Desk {
                 Need::End(_) | Need::Return(_) | Need::Resubmit(_) => {
                     decided.push((token.clone(), need))
                 }
-                Need::Scan if attempt.need == Need::Nothing => {
-                    (attempt.need, self.stirred) = (need, now)
+                _ => {
+                    attempt.urgent_since = match need {
+                        Need::Nothing | Need::Cancel => None,
+                        _ => attempt.urgent_since.or(Some(now)),
+                    };
+                    attempt.need = need;
                 }
-                _ => attempt.need = need,
             }
         }
         decided.into_iter().for_each(|(token, need)| self.settle(&token, need));
-        self.run_lanes();
     }
 
     fn settle(&mut self, token: &str, need: Need) {
@@ -258,7 +279,7 @@ impl Desk {
         let tracked = &attempt.tracked;
         if tracked.record.is_fenced {
             self.doomed.extend(tracked.id.clone().filter(|_| !tracked.has_left()));
-            attempt.remains = if tracked.id.is_none() { Remains::Fence } else { Remains::Nothing };
+            attempt.needs_fence = tracked.id.is_none();
         }
         match need {
             Need::Resubmit(outcome) => {
@@ -277,7 +298,7 @@ impl Desk {
 
     pub fn give_back(&mut self, token: &str, why: Option<String>, rest: Duration) {
         if let Some(attempt) = self.attempts.remove(token) {
-            self.told.insert(attempt.id, (token.into(), attempt.remains));
+            self.told.insert(attempt.id, (token.into(), attempt.needs_fence));
             self.news.push(News::Returned { attempt: attempt.id, why, rest });
         }
     }
@@ -287,9 +308,6 @@ impl Desk {
         let (now, record) = (sys::now(), &attempt.tracked.record);
         if let Some(id) = record.id.clone().filter(|_| !attempt.has_told_id) {
             self.news.push(News::Handed { attempt: attempt.id, id });
-        }
-        if record.undelivered.is_some() {
-            attempt.remains = Remains::Results;
         }
         let started = attempt.started.unwrap_or(now);
         let ended = record.end.map_or(now, |(at, _)| at.min(now).max(started));
@@ -303,15 +321,13 @@ impl Desk {
 
     /// `delivery` is how the fetching of its results went.
     pub fn report(&mut self, token: &str, mut report: Report, delivery: anyhow::Result<()>) {
-        let Some(mut attempt) = self.attempts.remove(token) else { return };
-        if let (Err(error), Some(session)) = (delivery, &self.session) {
-            let kept = session.directory.join(crate::backend::errands::KEPT).join(token);
-            report.outcome.message =
-                Some(format!("{error:#}; its files are kept as {}.*", kept.display()));
-            (report.outcome.cause, attempt.remains) = (Some(Cause::Staging), Remains::Results);
+        let Some(attempt) = self.attempts.remove(token) else { return };
+        if let Err(error) = delivery {
+            (report.outcome.cause, report.outcome.message) =
+                (Some(Cause::Staging), Some(format!("{error:#}")));
         }
         self.resubmissions.remove(&attempt.id);
-        self.told.insert(attempt.id, (token.into(), attempt.remains));
+        self.told.insert(attempt.id, (token.into(), attempt.needs_fence));
         self.news.push(News::Ended(report));
     }
 

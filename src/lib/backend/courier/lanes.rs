@@ -104,9 +104,8 @@ impl Desk {
             return self.connect();
         };
         type Begin = fn(&mut Desk, &Arc<Session>);
-        let lanes: [(Lane, Begin); 7] = [
+        let lanes: [(Lane, Begin); 6] = [
             (Lane::Submit, Desk::submit),
-            (Lane::Look, Desk::look),
             (Lane::Cancel, Desk::cancel),
             (Lane::Scan, Desk::scan),
             (Lane::Mirror, Desk::mirror),
@@ -117,6 +116,14 @@ impl Desk {
             if !self.busy.contains(&lane) {
                 begin(self, &session);
             }
+        }
+    }
+
+    /// Before the consequences are drawn, since it may need no errand.
+    pub(super) fn run_look_lane(&mut self) {
+        let session = self.session.clone().filter(|_| self.link.words.is_none());
+        if let Some(session) = session.filter(|_| !self.busy.contains(&Lane::Look)) {
+            self.look(&session);
         }
     }
 
@@ -169,8 +176,13 @@ impl Desk {
 
     fn scan(&mut self, session: &Arc<Session>) {
         let out = || self.attempts.values().filter(|it| it.stage == Stage::Out);
-        let is_urgent = out().any(|it| it.need == Need::Scan);
-        let interval = self.interval(if is_urgent { URGENT_SCAN } else { ROUTINE_SCAN });
+        let awaited = out().filter(|it| matches!(it.need, Need::Scan | Need::Fence));
+        let urgency = awaited
+            .filter_map(|it| it.urgent_since)
+            .max()
+            .map(|since| (since.elapsed() / 2).max(URGENT_SCAN));
+        let (is_urgent, routine) = (urgency.is_some(), self.interval(ROUTINE_SCAN));
+        let interval = urgency.map_or(routine, |it| it.min(routine));
         let is_due = match &self.system.words {
             Some(_) => {
                 self.system.may_try() || self.scans.is_due(Duration::MAX, self.scan_interval())
@@ -192,14 +204,19 @@ impl Desk {
         let out = self.attempts.iter_mut().filter(|(_, it)| it.stage == Stage::Out);
         let looks = out.filter_map(|(token, attempt)| {
             let Attempt { need, tracked, is_stale, .. } = attempt;
-            // A record that is there but empty is being written.
             let fences = *need == Need::Fence && tracked.may_fence();
             let wants_log = tracked.has_left() && !tracked.has_started;
             let is_due = std::mem::take(is_stale) || polls || fences || *need == Need::Look;
             is_due.then(|| Look { token: token.clone(), fences, wants_log })
         });
         let looks = looks.collect_vec();
-        if !looks.is_empty() {
+        if self.is_watched && looks.iter().all(Look::is_plain) {
+            // A disk of this host's own does not hang, and a thread would cost more than the reading.
+            match errands::look(session, &looks) {
+                Ok(records) => self.looked(looks, records, Instant::now()),
+                Err(error) => self.lose_link(error),
+            }
+        } else if !looks.is_empty() {
             let errand = move |it: &Session| Ok((errands::look(it, &looks)?, looks));
             self.send(Lane::Look, session, errand, move |desk, (records, looks), began| {
                 desk.looked(looks, records, began);
@@ -216,7 +233,7 @@ impl Desk {
         }
         if !ids.is_empty() {
             let errand = move |it: &Session| errands::cancel(it, &ids);
-            self.send(Lane::Cancel, session, errand, |desk, (), _| desk.stirred = Instant::now());
+            self.send(Lane::Cancel, session, errand, |_, (), _| {});
         }
     }
 
@@ -269,7 +286,7 @@ impl Desk {
                 tracked.id.as_deref(),
                 tracked.is_listed(),
             );
-            tracked.was_inquired = question.is_none();
+            tracked.inquired = question.is_none().then(Instant::now);
             Some((token.clone(), question?))
         });
         let (tokens, questions): (Vec<_>, Vec<_>) = asked.unzip();

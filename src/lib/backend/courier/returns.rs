@@ -10,9 +10,8 @@ use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use super::Message;
 use super::desk::{Desk, Stage};
 use crate::backend::Ssh;
-use crate::backend::errands::{Look, Receipt, Remains};
+use crate::backend::errands::{Look, Receipt, Sight};
 use crate::backend::pace::Trouble;
-use crate::backend::record::Record;
 use crate::backend::session::Session;
 use crate::backend::systems::{Answer, Sighting, Standing};
 use crate::backend::tracked::Tracked;
@@ -22,11 +21,11 @@ use crate::sys::files;
 
 impl Desk {
     /// Logs a trouble as it begins, and not at each try.
-    fn complain(name: &str, trouble: &mut Trouble, words: String) -> Duration {
+    fn complain(name: &str, trouble: &mut Trouble, words: String) {
         if trouble.words.is_none() {
             log::warn!("queue {name}: {words}");
         }
-        trouble.note(words)
+        trouble.note(words);
     }
 
     pub(super) fn lose_link(&mut self, error: Error) {
@@ -46,7 +45,7 @@ impl Desk {
                 self.is_watched = self.watcher.is_some() && files::is_local(&session.directory);
                 (self.session, self.link.words) = (Some(Arc::new(session)), None);
             }
-            Err(error) => _ = Desk::complain(&self.home.name, &mut self.link, format!("{error:#}")),
+            Err(error) => Desk::complain(&self.home.name, &mut self.link, format!("{error:#}")),
         }
     }
 
@@ -89,6 +88,7 @@ impl Desk {
             match answer {
                 Answer::Accepted(id) => {
                     (attempt.tracked.id, self.refusal) = (Some(id), Trouble::default());
+                    self.turned_away.clear();
                     answered += 1;
                     if !self.home.queue.is_apart() {
                         attempt.parcel = None;
@@ -103,23 +103,19 @@ impl Desk {
                     attempt.tracked.doubt = Some(why.clone());
                     Desk::complain(&self.home.name, &mut self.refusal, why);
                 }
-                // The job rests longer than the queue, in case the others would fare better.
-                Answer::Busy | Answer::Unreachable => {
-                    let how = if answer == Answer::Busy {
-                        "takes no job for now"
-                    } else {
-                        "cannot be reached"
-                    };
-                    let why = format!("{title} {how}: {words}");
-                    let delay = Desk::complain(&self.home.name, &mut self.refusal, why.clone());
-                    if answer == Answer::Unreachable {
-                        self.system.note(why.clone());
-                    }
-                    self.give_back(
-                        token,
-                        Some(why),
-                        if answer == Answer::Busy { delay + delay / 2 } else { Duration::ZERO },
-                    );
+                Answer::Unreachable => {
+                    let why = format!("{title} cannot be reached: {words}");
+                    Desk::complain(&self.home.name, &mut self.refusal, why.clone());
+                    self.system.note(why.clone());
+                    self.give_back(token, Some(why), Duration::ZERO);
+                }
+                // The fault may be the job's, so it rests until one more job has had a try.
+                Answer::Busy => {
+                    self.turned_away.insert(attempt.id.id.job);
+                    let why = format!("{title} takes no job for now: {words}");
+                    Desk::complain(&self.home.name, &mut self.refusal, why.clone());
+                    let rest = self.refusal.time_for(self.turned_away.len());
+                    self.give_back(token, Some(why), rest);
                 }
             }
         }
@@ -134,13 +130,15 @@ impl Desk {
         let listing = match listing {
             Ok(listing) => listing,
             Err(error) => {
+                self.scan_has_failed = true;
                 out.for_each(|(_, attempt)| attempt.tracked.miss_scan(began));
                 let why = format!("{} cannot be reached: {error:#}", self.home.title());
                 Desk::complain(&self.home.name, &mut self.system, why);
                 return;
             }
         };
-        if std::mem::take(&mut self.system).words.is_some() {
+        self.system = Trouble::default();
+        if std::mem::take(&mut self.scan_has_failed) {
             log::info!("queue {}: {} answers again", self.home.name, self.home.title());
             self.refusal.hasten();
         }
@@ -163,7 +161,7 @@ impl Desk {
         let left = self
             .over
             .extract_if(.., |token, (_, since)| *since <= began && !named.contains_key(token));
-        self.untidy.extend(left.map(|(token, (remains, _))| (token, remains)));
+        self.untidy.extend(left.map(|(token, (needs_fence, _))| (token, needs_fence)));
         // One that has just ended is on its way out, but one that has not begun would take a node.
         let strays = named.into_iter().filter(|(token, sighting)| match self.over.get(token) {
             Some(_) => sighting.standing != Standing::Running,
@@ -173,16 +171,11 @@ impl Desk {
         self.doomed.extend(strays);
     }
 
-    pub(super) fn looked(
-        &mut self,
-        looks: Vec<Look>,
-        records: Vec<(Record, String)>,
-        began: Instant,
-    ) {
+    pub(super) fn looked(&mut self, looks: Vec<Look>, records: Vec<Sight>, began: Instant) {
         for (look, (record, log)) in looks.into_iter().zip(records) {
             if let Some(attempt) = self.attempts.get_mut(&look.token) {
                 // What has just begun may be about to print, or to end.
-                if record.start.is_some()
+                if record.as_ref().is_some_and(|it| it.start.is_some())
                     && attempt.tracked.record.start.is_none()
                     && !self.is_watched
                 {
@@ -200,7 +193,7 @@ impl Desk {
                 (answers.next().flatten(), self.attempts.get_mut(&token))
             {
                 answer.into_iter().for_each(|it| attempt.tracked.learn(it, Instant::now()));
-                attempt.tracked.was_inquired = true;
+                attempt.tracked.inquired = Some(Instant::now());
             }
         }
     }
@@ -239,7 +232,6 @@ impl Desk {
 
     pub(super) fn found_old(&mut self, mut tokens: Vec<String>) {
         tokens.retain(|token| !self.knows(token));
-        self.over
-            .extend(tokens.into_iter().map(|token| (token, (Remains::Nothing, Instant::now()))));
+        self.over.extend(tokens.into_iter().map(|token| (token, (false, Instant::now()))));
     }
 }

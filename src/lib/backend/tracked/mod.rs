@@ -14,6 +14,7 @@ use crate::wire::worker::Control;
 const VERDICT_PATIENCE: Duration = Duration::from_secs(60);
 const HISTORY_LAG: Duration = Duration::from_secs(20);
 const FENCE_AGAIN_AFTER: Duration = Duration::from_millis(250);
+const INQUIRE_AGAIN_AFTER: Duration = Duration::from_secs(4);
 const CANCEL_AGAIN_AFTER: Duration = Duration::from_secs(15);
 /// A live job has been known to miss one listing.
 const ABSENCES_THAT_COUNT: u32 = 2;
@@ -52,13 +53,15 @@ pub struct Tracked {
     pub sighting: Option<Sighting>,
     pub has_started: bool,
     pub cancelled: Option<Instant>,
-    pub was_inquired: bool,
+    pub inquired: Option<Instant>,
     /// Why it is unknown whether the system has it.
     pub doubt: Option<String>,
     /// A listing that was begun before this says nothing of it.
     since: Instant,
     looked: Option<Instant>,
-    fenced: Option<Instant>,
+    /// The first and the latest try at a fence.
+    fenced: Option<(Instant, Instant)>,
+    has_record: bool,
     /// When the last listing that had it was begun.
     seen: Option<Instant>,
     log: String,
@@ -84,11 +87,12 @@ impl Tracked {
             sighting: None,
             has_started,
             cancelled: None,
-            was_inquired: false,
+            inquired: None,
             doubt: None,
             since: now,
             looked: None,
             fenced: None,
+            has_record: false,
             seen: None,
             log: String::new(),
             was_scanned: false,
@@ -114,8 +118,9 @@ impl Tracked {
             }
             None => {
                 self.absences += 1;
-                self.left.get_or_insert(now);
-                self.was_inquired &= self.ending().is_some();
+                if self.left.is_none() {
+                    (self.left, self.inquired) = (Some(now), None);
+                }
             }
         }
     }
@@ -131,7 +136,7 @@ impl Tracked {
         self.left = has_left.then(|| self.left.unwrap_or(now));
         let is_held = matches!(sighting.standing, Standing::Held | Standing::Stuck);
         self.held = is_held.then(|| self.held.unwrap_or(now));
-        self.was_inquired &= is_held || has_left;
+        self.inquired = self.inquired.filter(|_| is_held || has_left);
         if let Some(earlier) =
             self.sighting.take().filter(|it| is_held && it.standing == sighting.standing)
         {
@@ -141,8 +146,12 @@ impl Tracked {
         self.sighting = Some(sighting);
     }
 
-    pub fn read(&mut self, record: Record, log: String, was_fence: bool, began: Instant) {
-        self.fenced = was_fence.then_some(began).or(self.fenced);
+    pub fn read(&mut self, record: Option<Record>, log: String, was_fence: bool, began: Instant) {
+        if was_fence {
+            self.fenced = Some((self.fenced.map_or(began, |(first, _)| first), began));
+        }
+        self.has_record = record.is_some();
+        let record = record.unwrap_or_default();
         self.looked = Some(began);
         self.ended = record.end.map(|_| self.ended.unwrap_or(began));
         // A file that cannot be read for a moment takes nothing back.
@@ -153,7 +162,9 @@ impl Tracked {
     }
 
     pub fn may_fence(&self) -> bool {
-        self.fenced.is_none_or(|at| at.elapsed() >= FENCE_AGAIN_AFTER)
+        self.fenced.is_none_or(|(first, last)| {
+            last.elapsed() >= FENCE_AGAIN_AFTER.max((last - first) / 2).min(VERDICT_PATIENCE)
+        })
     }
 
     pub fn is_listed(&self) -> bool {
@@ -179,10 +190,14 @@ impl Tracked {
     pub fn need(&mut self, rules: &Rules, now: Instant) -> Need {
         let is_gone = self.ending().is_some() || self.absences >= ABSENCES_THAT_COUNT;
         let is_cancelled = self.wish == Some(Control::Cancel);
-        if self.record.is_fenced {
+        if self.record.is_fenced || self.is_as_good_as_fenced(rules, is_gone) {
+            self.record.is_fenced = true;
             return self.never_ran(rules, is_gone);
         }
-        let may_inquire = rules.has_history && !self.was_inquired && !is_cancelled;
+        let is_due = |at: Instant| {
+            now >= at + INQUIRE_AGAIN_AFTER && self.left.is_some_and(|left| at < left + HISTORY_LAG)
+        };
+        let may_inquire = rules.has_history && !is_cancelled && self.inquired.is_none_or(is_due);
         let is_unexplained =
             self.absences > 0 && self.ending().is_none() && self.condemned.is_none();
         let history_lags = rules.has_history
@@ -225,7 +240,13 @@ impl Tracked {
             if (is_gone && is_certain)
                 || (rules.shares_records && (is_unwanted || self.wish.is_some() || is_in_doubt))
             {
-                return Need::Fence;
+                // A fence that cannot be written must not keep it from being cancelled.
+                let is_blocked = is_unwanted && self.fenced.is_some() && self.id.is_some();
+                return if is_blocked && self.cancelled.is_none() {
+                    Need::Cancel
+                } else {
+                    Need::Fence
+                };
             }
         } else if let Some(left) = self.left.filter(|_| is_gone) {
             let was_killed =
@@ -254,6 +275,18 @@ impl Tracked {
             _ if self.record.end.is_some() => Need::Scan,
             _ => Need::Nothing,
         }
+    }
+
+    /// On a full disk neither a fence nor a start can be written, and a wrapper that cannot write
+    /// its start does not go on. An empty record keeps any other from trying.
+    fn is_as_good_as_fenced(&self, rules: &Rules, is_gone: bool) -> bool {
+        let has_waited = self.fenced.is_some_and(|(first, last)| {
+            last >= first + rules.file_delay.max(FENCE_AGAIN_AFTER * 8)
+        });
+        has_waited
+            && !self.has_started
+            && self.record.start.is_none()
+            && if self.id.is_some() { is_gone } else { self.has_record }
     }
 
     fn never_ran(&self, rules: &Rules, is_gone: bool) -> Need {

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const STARTED: &str = "gridmill start 1 n1 7\n";
+const STARTED: &str = "gridmill start 1 - n1 7\n";
 
 struct Story {
     job: Tracked,
@@ -38,7 +38,8 @@ impl Story {
     }
 
     fn read(&mut self, record: &str) -> Need {
-        self.job.read(Record::parse(record.as_bytes()), String::new(), false, self.now);
+        let was_fence = self.need() == Need::Fence;
+        self.job.read(Some(Record::parse(record.as_bytes())), String::new(), was_fence, self.now);
         self.need()
     }
 
@@ -102,6 +103,16 @@ fn a_job_in_doubt_is_given_back_only_behind_a_fence() {
     story.rules.shares_records = false;
     assert_eq!(story.listed(None).listed(None).read(""), Need::Scan);
     assert_eq!(story.after(120).need(), Need::Fence);
+}
+
+#[test]
+fn a_record_that_a_full_disk_has_left_empty_does_not_keep_a_job_for_ever() {
+    let mut story = Story::new(Some("7"));
+    story.job.wish = Some(Control::Cancel);
+    assert_eq!(story.read(""), Need::Cancel);
+    story.job.cancelled = Some(story.now);
+    assert_eq!(story.listed(None).listed(None).read(""), Need::Fence);
+    assert_eq!(story.after(90).read(""), Need::Return(None));
 }
 
 #[test]

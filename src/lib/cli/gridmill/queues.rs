@@ -21,8 +21,7 @@ struct QueueRow<'a> {
     ssh: Option<&'a str>,
     /// In gridmill. A job that names several queues waits for each.
     waiting: u64,
-    /// Waiting in the batch system.
-    handed: u64,
+    batch_waiting: u64,
     running: u64,
     nodes: Option<u64>,
     cores: Option<u64>,
@@ -60,11 +59,20 @@ pub fn queues(mut control: Control, json: bool, console: &mut Console) -> Result
         );
         Vec::from_iter(asked.into_iter().map(|thread| thread.join().unwrap_or(Ok(None))))
     });
-    let headings =
-        ["QUEUE", "BACKEND", "WAITING", "HANDED", "RUNNING", "NODES", "CORES", "FREE", "NOTE"];
+    let headings = [
+        "QUEUE",
+        "BACKEND",
+        "WAITING",
+        "BATCH_WAITING",
+        "RUNNING",
+        "NODES",
+        "CORES",
+        "FREE",
+        "NOTE",
+    ];
     let mut table = Table::new(&headings, true);
     for ((name, queue), size) in config.queue.iter().zip(sizes) {
-        let [waiting, handed, running] = counts.get(name).copied().unwrap_or_default();
+        let [waiting, batch_waiting, running] = counts.get(name).copied().unwrap_or_default();
         let error = size.as_ref().err().map(|error| format!("{error:#}"));
         let [nodes, cores, free_cores] =
             size.ok().flatten().map_or([None; 3], |size| size.map(Some));
@@ -76,7 +84,7 @@ pub fn queues(mut control: Control, json: bool, console: &mut Console) -> Result
             backend,
             ssh,
             waiting,
-            handed,
+            batch_waiting,
             running,
             nodes,
             cores,
@@ -89,7 +97,7 @@ pub fn queues(mut control: Control, json: bool, console: &mut Console) -> Result
         }
         table.cell(format!("{name}{}", if default { "*" } else { "" }));
         table.cell(ssh.map_or(backend.to_string(), |host| format!("{backend} on {host}")));
-        table.cell(waiting).cell(handed).cell(running);
+        table.cell(waiting).cell(batch_waiting).cell(running);
         table.optional(nodes).optional(cores).optional(free_cores);
         table.cell(row.error.unwrap_or_default());
     }

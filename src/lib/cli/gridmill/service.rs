@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{SigSet, Signal};
 
 use super::boot;
 use crate::cli::gm_ctl;
@@ -15,6 +16,7 @@ use crate::manager::{self, Tenure};
 use crate::site::{self, Action, Query, Selection, Site, presence};
 use crate::sys::channel::Channel;
 use crate::sys::lock::Lock;
+use crate::sys::wait::Signals;
 use crate::sys::{process, wait};
 use crate::wire::manager::{Answer, Ask};
 
@@ -164,6 +166,8 @@ fn cancel_handed(control: &Control, console: &mut Console) -> Result<()> {
     if config.is_ok_and(|it| it.queue.values().all(|queue| !queue.is_batch())) {
         return Ok(());
     }
+    // Or Ctrl-C would leave the site paused.
+    let signals = Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
     let was_paused = control.switches()?.paused;
     site.pause(true)?;
     let cancelled = handed(site).and_then(|ids| {
@@ -173,7 +177,10 @@ fn cancel_handed(control: &Control, console: &mut Console) -> Result<()> {
         control.set_stopped(false)?;
         gm_ctl::request(site, Action::Cancel, Selection::of(ids), console)?;
         presence::wake(control)?;
-        let gone = wait::until(PATIENCE, || handed(site).map(|ids| ids.is_empty().then_some(())))?;
+        let gone = wait::until(PATIENCE, || {
+            ensure!(signals.received().next().is_none(), "interrupted; the manager goes on");
+            handed(site).map(|ids| ids.is_empty().then_some(()))
+        })?;
         gone.context(
             "a batch system still has some of the jobs, so the manager goes on; see `queue`",
         )
@@ -183,6 +190,7 @@ fn cancel_handed(control: &Control, console: &mut Console) -> Result<()> {
     if cancelled.is_err() {
         site.pause(was_paused)?;
     }
+    SigSet::empty().thread_set_mask()?;
     cancelled
 }
 

@@ -14,16 +14,17 @@ use crate::wire::courier::News;
 pub(super) struct Outlet {
     /// What its tokens begin with.
     prefix: String,
+    place: String,
     window: u32,
     pub unanswered: BTreeSet<AttemptId>,
     tokens_made: u64,
 }
 
 impl Engine {
-    pub fn open_outlet(&mut self, queue: &str, prefix: String) -> NodeIndex {
+    pub fn open_outlet(&mut self, queue: &str, prefix: String, place: String) -> NodeIndex {
         let node = self.scheduler.outlet(queue);
         self.scheduler.set_coming(node, true);
-        self.outlets.insert(node, Outlet { prefix, ..Outlet::default() });
+        self.outlets.insert(node, Outlet { prefix, place, ..Outlet::default() });
         node
     }
 
@@ -47,7 +48,7 @@ impl Engine {
         outlet.tokens_made += 1;
         outlet.unanswered.insert(attempt);
         let seed = format!("{attempt} {now} {}", outlet.tokens_made);
-        let batch = Some(Box::new(Handover::new(&outlet.prefix, &seed)));
+        let batch = Some(Box::new(Handover::new(&outlet.prefix, &seed, &outlet.place)));
         let queue = Some(spot.queue.to_string());
         let on = Placement { queue, batch, choice, ..Placement::default() };
         self.record(Change::new(attempt.id, now, Event::Assigned { attempt: attempt.attempt, on }));

@@ -122,7 +122,11 @@ impl Engine {
     pub(super) fn update_hold(&mut self, attempt: AttemptId) -> Option<Lot> {
         let ((job, task), live) = self.task(attempt).zip(self.live.get(&attempt))?;
         let is_handed = task.handover().is_some();
-        let ask = Arc::new(self.account.ask(&job.class).filter(|_| live.begun || is_handed)?);
+        let mut ask = self.account.ask(&job.class).filter(|_| live.begun || is_handed)?;
+        // Of several queues, only the limits of the one that has taken it go on counting it.
+        ask.queue =
+            task.placement().and_then(|on| on.queue.as_deref()).map_or(ask.queue, Arc::from);
+        let ask = Arc::new(ask);
         let phase = match task.state {
             _ if !live.begun => Phase::Queued,
             State::Suspended if live.unconfirmed == Some(0) && !task.cancelling => Phase::Suspended,
