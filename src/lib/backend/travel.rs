@@ -88,7 +88,11 @@ pub fn fetch_outputs(session: &Session, job: &Traveller) -> Result<Result<()>> {
             let arrived = landing.path().join(&results).join(place.to_string());
             // The wrapper has reported those that are missing, and makes no links.
             if arrived.symlink_metadata().is_ok_and(|found| !found.is_symlink()) {
-                files::copy_tree(&arrived, &job.path(&output.target), files::Links::Skipped)?;
+                files::copy_tree(
+                    &arrived,
+                    &job.path(&output.target.clone().unwrap_or_default()),
+                    files::Links::Skipped,
+                )?;
             }
         }
         Ok(())

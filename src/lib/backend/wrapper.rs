@@ -241,7 +241,7 @@ impl Wrapper<'_> {
             let target = if self.travels {
                 own_file(format!("res/{place}"))
             } else {
-                with_node(&output.target.0)
+                with_node(&output.target.clone().unwrap_or_default().0)
             };
             code.then("    gm_deliver_one")
                 .word(output.name.as_os_str())

@@ -36,6 +36,7 @@ pub use scribe::Scribe;
 pub use switches::Switches;
 
 use crate::config::Config;
+use crate::job::JobId;
 use crate::sys::files::{self, PathContext};
 use crate::sys::host;
 
@@ -238,6 +239,11 @@ impl Control {
 
     pub fn work_directory(&self, job: u64) -> PathBuf {
         self.root.join(format!("work/{}/{job}", job / JOBS_PER_GROUP))
+    }
+
+    /// Where a job or task that declares files has them.
+    pub fn own_directory(&self, id: JobId) -> PathBuf {
+        crate::describe::streams::own_directory(&self.work_directory(id.job), id)
     }
 
     pub fn job_directory(&self, job: u64) -> PathBuf {

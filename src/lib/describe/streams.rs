@@ -41,7 +41,9 @@ impl Streams {
     pub fn of(job: &Accepted, id: JobId, node: &str, work_directory: &Path) -> Streams {
         let description = &job.description;
         let fields = Fields { id, name: &description.name(), user: &job.user, node };
-        let directory = description.directory.as_ref().map_or(work_directory, Bytes::as_path);
+        let own = description.sandboxed.then(|| own_directory(work_directory, id));
+        let asked = description.directory.as_ref().map(Bytes::as_path);
+        let directory = own.as_deref().or(asked).unwrap_or(work_directory);
         let resolve = |pattern: &Bytes| -> Bytes {
             directory.join(OsString::from_vec(pattern::expand(&pattern.0, &fields))).into()
         };
@@ -71,6 +73,11 @@ impl Streams {
     pub fn stderr_path(&self) -> &Bytes {
         &self.stderr.as_ref().unwrap_or(&self.stdout).path
     }
+}
+
+/// Where a job or task that declares files has them.
+pub fn own_directory(work_directory: &Path, id: JobId) -> PathBuf {
+    default(work_directory, id, "files")
 }
 
 fn default(work_directory: &Path, id: JobId, stream: &str) -> PathBuf {

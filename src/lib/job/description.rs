@@ -11,8 +11,8 @@ use sha2::{Digest as _, Sha256};
 
 use super::units::{MAX_MEGABYTES, MAX_SECONDS};
 use super::{
-    ArraySpec, Bytes, Dependency, Dialect, Directives, Gpus, Input, Needs, Output, Per, Shape,
-    Terms, Time,
+    ArraySpec, Bytes, Dependency, Dialect, Directives, Gpus, Input, Needs, Notify, Output, Per,
+    RteRequest, Shape, Terms, Time,
 };
 
 const MAX_NAME_BYTES: usize = 1024;
@@ -109,6 +109,19 @@ pub struct Description {
     /// Asks for a directory of its own even if it declares no file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub scratch: bool,
+    /// As in a grid job, relative names of its program and streams are in its own directory.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sandboxed: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runtime_environments: Vec<RteRequest>,
+    /// Summed over all its cores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_time_s: Option<u64>,
+    /// How long it is kept once it has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lifetime_s: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notify: Vec<Notify>,
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -142,7 +155,7 @@ impl Description {
 
     /// Whether it runs in a directory that is made for it, and not in `directory`.
     pub fn has_own_directory(&self) -> bool {
-        self.scratch || !self.inputs.is_empty() || !self.outputs.is_empty()
+        self.scratch || self.sandboxed || !self.inputs.is_empty() || !self.outputs.is_empty()
     }
 
     /// Sets its request for resources, in which `mem` is the job's memory.
@@ -186,10 +199,8 @@ impl Description {
             let is_one_line = !option.contains(|c: char| c.is_control() && c != '\t');
             ensure!(is_one_line, "the batch option {option:.200?} is not one line of text");
         }
-        let inputs = self.inputs.iter().map(|file| &file.name);
-        inputs
-            .chain(self.outputs.iter().map(|file| &file.name))
-            .try_for_each(super::files::check_name)?;
+        self.inputs.iter().try_for_each(|file| super::check_name(&file.name, false))?;
+        self.outputs.iter().try_for_each(|file| super::check_name(&file.name, !file.list))?;
         if let Some(lines) = &self.lines {
             ensure!(!lines.is_empty(), "there are no lines to make tasks of");
             if let Some(array) = &self.array {
@@ -203,8 +214,12 @@ impl Description {
     /// What is handed to the kernel as a C string cannot hold NUL.
     fn validate_strings(&self) -> Result<()> {
         let paths = [&self.stdin, &self.stdout, &self.stderr, &self.directory];
-        let inputs = self.inputs.iter().flat_map(|file| [&file.name, &file.source]);
-        let outputs = self.outputs.iter().flat_map(|file| [&file.name, &file.target]);
+        let inputs = self
+            .inputs
+            .iter()
+            .flat_map(|file| [&file.name, &file.source].into_iter().chain(&file.replicas));
+        let outputs =
+            self.outputs.iter().flat_map(|file| [&file.name].into_iter().chain(&file.target));
         let paths = paths.into_iter().flatten().chain(inputs).chain(outputs);
         ensure!(paths.clone().all(|path| !path.0.is_empty()), "a file name is empty");
         let mut values = std::iter::once(&self.executable)

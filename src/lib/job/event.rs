@@ -26,6 +26,8 @@ pub enum Cause {
     Batch,
     /// A file that it declares could not be brought or delivered.
     Staging,
+    /// One of its runtime environments failed.
+    Rte,
 }
 
 impl fmt::Display for Cause {

@@ -19,6 +19,7 @@ mod task;
 mod text;
 mod time;
 pub mod units;
+mod wishes;
 
 pub use amount::Amount;
 pub use array::Counts;
@@ -26,7 +27,7 @@ pub use dependency::{Condition, Dependency, Gate, Parent, Relation, Verdict};
 pub use description::{Accepted, Description, Digest, OpenMode};
 pub use dialect::{Dialect, Directives};
 pub use event::{Cause, Change, Event, Handover, Outcome, Placement, Usage};
-pub use files::{Input, Output};
+pub use files::{Algorithm, Caching, Checksum, Input, Output, When, check_name, is_url};
 pub use id::{AttemptId, JobId, Selector, Span};
 pub use indexes::{ArraySpec, MAX_TASKS};
 pub use lifecycle::{Class, Job};
@@ -35,6 +36,7 @@ pub use shape::{Gpus, Shape};
 pub use task::{State, Task};
 pub use text::{Bytes, counted, printable, reword_unknown_key, suggestion};
 pub use time::Time;
+pub use wishes::{Notify, RteRequest};
 
 /// Implements serde for a type through its `Display` and `FromStr`, so that files spell it
 /// the way the command line does.

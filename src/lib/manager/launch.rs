@@ -268,13 +268,15 @@ fn staging(job: &Accepted, id: JobId, node: &str, directory: PathBuf) -> Staging
         Bytes([fixed, &pattern::expand(rest, &fields)].concat())
     };
     let name = |name: &Bytes| Bytes(pattern::expand(&name.0, &Fields { node: "node", ..fields }));
-    let inputs = description
-        .inputs
-        .iter()
-        .map(|it| Input { name: name(&it.name), source: expand(&it.source) });
-    let outputs = description
-        .outputs
-        .iter()
-        .map(|it| Output { name: name(&it.name), target: expand(&it.target) });
+    let inputs = description.inputs.iter().map(|it| Input {
+        name: name(&it.name),
+        source: expand(&it.source),
+        ..it.clone()
+    });
+    let outputs = description.outputs.iter().map(|it| Output {
+        name: name(&it.name),
+        target: it.target.as_ref().map(expand),
+        ..it.clone()
+    });
     Staging { directory: directory.into(), inputs: inputs.collect(), outputs: outputs.collect() }
 }

@@ -28,8 +28,11 @@ pub fn deliver(staging: &Staging, outcome: &mut Outcome) {
         let made = directory.join(output.name.as_path());
         if !made.exists() {
             missing.get_or_insert(anyhow!("it did not make {}", output.name));
-        } else if let Err(error) = files::copy_tree(&made, output.target.as_path(), Links::Followed)
-        {
+        } else if let Err(error) = files::copy_tree(
+            &made,
+            output.target.clone().unwrap_or_default().as_path(),
+            Links::Followed,
+        ) {
             failure
                 .get_or_insert(anyhow!("{error:#}; its files are kept in {}", directory.display()));
         }

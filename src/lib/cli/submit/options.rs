@@ -158,7 +158,7 @@ fn input(text: OsString) -> Result<Input> {
     let (name, source) = (name_and_path(&text).filter(|_| whole.is_relative()))
         .or_else(|| Some((whole.file_name()?.as_ref(), whole)))
         .context("it ends in no name; write NAME=PATH")?;
-    Ok(Input { name: name.to_owned().into(), source: source.to_owned().into() })
+    Ok(Input { name: name.to_owned().into(), source: source.to_owned().into(), ..Input::default() })
 }
 
 fn output(text: OsString) -> Output {
@@ -169,7 +169,8 @@ fn output(text: OsString) -> Output {
         Some((name, path)) => (name, path.into()),
         None => (text.as_ref(), text.clone().into()),
     };
-    Output { name: name.to_owned().into(), target: target.into() }
+    let (name, target) = (name.to_owned().into(), Some(target.into()));
+    Output { name, target, when: crate::job::When::Always, ..Output::default() }
 }
 
 fn begin_time(text: &str) -> Result<Time> {

@@ -102,7 +102,7 @@ impl Preparer {
     /// Staged files are named from here, wherever the job runs.
     pub fn anchor_staged_files(&self, job: &mut Description) -> Result<()> {
         let sources = job.inputs.iter_mut().map(|file| &mut file.source);
-        for path in sources.chain(job.outputs.iter_mut().map(|file| &mut file.target)) {
+        for path in sources.chain(job.outputs.iter_mut().flat_map(|file| &mut file.target)) {
             let is_url = memchr::memmem::find(&path.0, b"://").is_some();
             ensure!(!is_url, "cannot stage {path}: only local files and directories can be staged");
             *path = self.absolute(path).into();
