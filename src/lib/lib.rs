@@ -11,6 +11,8 @@ mod site;
 
 mod worker;
 
+mod staging;
+
 mod control;
 
 mod backend;

@@ -5,6 +5,7 @@ mod limit;
 mod policies;
 mod queue;
 mod resource;
+mod staging;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +20,7 @@ pub use limit::{Consumers, Limit};
 pub use policies::Policies;
 pub use queue::Queue;
 pub use resource::{Policy, Reports, Resource, Source};
+pub use staging::{Cache, Scheme, Staging};
 pub use values::{Cgroup, GpuList, LogLevel, Megabytes, Period, Seconds};
 
 use crate::job::{Name, check_resource_name, printable, reword_unknown_key, suggestion};
@@ -40,6 +42,8 @@ pub struct Config {
     /// An `lsb.globalpolicies`, besides the one in the pool's directory.
     pub policy_file: Option<PathBuf>,
     pub node: Node,
+    pub staging: Staging,
+    pub cache: Cache,
     pub queue: BTreeMap<String, Queue>,
     pub resource: BTreeMap<Name, Resource>,
 }
@@ -67,6 +71,8 @@ impl Default for Config {
             elim_dir: None,
             policy_file: None,
             node: Node::default(),
+            staging: Staging::default(),
+            cache: Cache::default(),
             resource: BTreeMap::new(),
             queue: BTreeMap::from([(LOCAL_QUEUE.into(), Queue::default())]),
         }
@@ -124,6 +130,8 @@ impl Config {
             let checked = check_resource_name(name).and_then(|()| resource.validate());
             checked.with_context(|| format!("[resource.{name:.80}]"))?;
         }
+        self.staging.validate().context("[staging]")?;
+        self.cache.validate().context("[cache]")?;
         if let Some(pool) = self.pool.as_ref().map(|path| path.to_string_lossy()) {
             ensure!(!pool.is_empty() && !pool.contains("://"), "pool must name a directory");
         }

@@ -1,5 +1,7 @@
 //! The operating system: files, locks, sockets and processes. All unsafe code is in here.
 
+#[allow(unsafe_code)]
+pub mod bulk;
 pub mod cgroup;
 pub mod channel;
 #[allow(unsafe_code)]

@@ -1,6 +1,7 @@
 //! `gridmill`: running the manager, and looking after the control directory.
 
 mod boot;
+mod cache;
 mod init;
 mod queues;
 mod service;
@@ -102,6 +103,15 @@ enum Verb {
         #[arg(long)]
         json: bool,
     },
+    /// List the cache of remote inputs, least recently used first
+    Cache {
+        /// First remove every file that no job is fetching or copying
+        #[arg(long)]
+        clean: bool,
+        /// Print an object for each file
+        #[arg(long)]
+        json: bool,
+    },
     /// Find and repair damage in the control directory, and rebuild the index; exits with 1 if
     /// damage remains
     Check {
@@ -140,6 +150,7 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         Verb::Resume => arguments.place.open()?.pause(false),
         Verb::Reload => service::reload(&open()?, console),
         Verb::Config { json } => status::config(&open()?, json, console),
+        Verb::Cache { clean, json } => cache::cache(&open()?, clean, json, console),
         Verb::Check { dry_run, json } => check(&arguments.place, !dry_run, json, console),
         Verb::Adopt => open()?.adopt(),
     }

@@ -1,0 +1,333 @@
+//! The cache of inputs, which any number of managers may share.
+//!
+//! A job always gets a copy, never a link: it runs as the cache's owner, so no mode would stop it
+//! from writing through one. Each copy is checked against the entry's CRC, which also exposes what
+//! a loss of power has done, so that nothing here is ever synced.
+//!
+//! An entry is one file: the content, a JSON label, and the label's length. Its time is that of its
+//! last use. Locks are bytes of one file, and the kernel frees them however their holder dies.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Seek, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::context::{Context, lock};
+use super::download::{Download, Got, Remote, Version};
+use super::local;
+use super::trouble::{Kind, Tried, Trouble};
+use crate::config;
+use crate::job::{Caching, Time};
+use crate::sys::bulk::{self, Hold};
+use crate::sys::files::{self, PathContext};
+use crate::sys::lock::Lock;
+
+const KEY_LENGTH: usize = 40;
+const MAX_LABEL_BYTES: u64 = 1 << 20;
+/// How long other managers' additions may go unnoticed.
+const RECOUNT: Duration = Duration::from_secs(60);
+
+pub struct Cache {
+    directory: PathBuf,
+    config: config::Cache,
+    /// The bytes that it holds as far as this process knows, and when they were counted.
+    estimate: Mutex<Option<(u64, Instant)>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Label {
+    url: String,
+    version: Version,
+    size: u64,
+    crc: u32,
+}
+
+#[derive(Serialize)]
+pub struct Listed {
+    /// Without credentials. None if the entry is unfinished or damaged.
+    pub url: Option<String>,
+    pub bytes: u64,
+    pub used: Time,
+    pub in_use: bool,
+    pub path: PathBuf,
+}
+
+struct Found {
+    key: String,
+    path: PathBuf,
+    bytes: u64,
+    used: SystemTime,
+}
+
+/// The byte that those who use an entry share. Whoever fetches it also holds the next.
+fn use_byte(key: &str) -> u64 {
+    key.get(..15).and_then(|it| u64::from_str_radix(it, 16).ok()).unwrap_or(0) * 2
+}
+
+fn read_label(file: &File) -> Option<Label> {
+    let mut length = [0; 8];
+    let end = file.metadata().ok()?.len().checked_sub(8)?;
+    file.read_exact_at(&mut length, end).ok()?;
+    let length = Some(u64::from_le_bytes(length)).filter(|it| *it <= MAX_LABEL_BYTES)?;
+    let (start, mut text) = (end.checked_sub(length)?, vec![0; length as usize]);
+    file.read_exact_at(&mut text, start).ok()?;
+    serde_json::from_slice(&text).ok().filter(|it: &Label| it.size == start)
+}
+
+impl Cache {
+    pub fn new(config: &config::Cache, control_root: &Path) -> Cache {
+        let directory = control_root.join(&config.directory);
+        Cache { directory, config: config.clone(), estimate: Mutex::new(None) }
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    pub fn high_watermark(&self) -> u64 {
+        self.config.high_watermark.0 << 20
+    }
+
+    pub(super) fn max_wait(&self) -> Duration {
+        Duration::from_secs(self.config.max_wait.0)
+    }
+
+    fn locks(&self) -> Result<File> {
+        let path = self.directory.join("locks");
+        Lock::open(&path).or_else(|_| {
+            files::make_private_dirs(&self.directory)?;
+            Lock::open(&path)
+        })
+    }
+
+    /// Fills the partial file, from here if the source agrees. Says whether it was a hit.
+    pub(super) fn fetch(
+        &self,
+        download: &Download,
+        remote: &Remote,
+        url: &str,
+        caching: Caching,
+    ) -> Tried<(Got, bool)> {
+        let context = download.context;
+        let directly = || Ok((download.run(remote, &mut |_| {})?, false));
+        let bypass = |error: anyhow::Error| {
+            context.log(format!("{url} is fetched without the cache: {error:#}"));
+            directly()
+        };
+        let busy = || Err(Trouble::new(Kind::Busy, format!("another job is fetching {url}")));
+        let Some(key) = remote.key() else { return directly() };
+        let (path, byte) = (self.directory.join(&key), use_byte(&key));
+        let entered = self.locks().and_then(|locks| {
+            let is_free = bulk::hold_byte(&locks, byte, Hold::Shared).cannot("lock", &path)?
+                && !bulk::is_byte_held(&locks, byte + 1).cannot("lock", &path)?;
+            Ok(is_free.then_some(locks))
+        });
+        let locks = match entered {
+            Ok(Some(locks)) => locks,
+            Ok(None) => return busy(),
+            Err(error) => return bypass(error),
+        };
+
+        let is_pinned = caching == Caching::Invariant || download.expected.checksum.is_some();
+        let entry = local::open(&path).ok();
+        if let Some((file, _)) = entry.as_ref().filter(|_| caching != Caching::Renew)
+            && let Some(label) = read_label(file)
+            && (is_pinned || label.version.is_known())
+        {
+            let now = match remote.probe(context) {
+                // A refusal stands only if the source also refuses the file itself.
+                Err(trouble) if trouble.kind == Kind::Permanent => return directly(),
+                other => other?,
+            };
+            if caching == Caching::Invariant
+                || label.version.matches(&now)
+                || !label.version.is_known() && now.size.is_none_or(|it| it == label.size)
+            {
+                match copy_out(download, file, &label) {
+                    Ok(got) => return Ok((got, true)),
+                    Err(trouble) => {
+                        context.go_on()?;
+                        context.log(format!(
+                            "the cached copy of {url} is not used: {}",
+                            trouble.message
+                        ));
+                    }
+                }
+            }
+        }
+
+        match bulk::hold_byte(&locks, byte + 1, Hold::Exclusive).cannot("lock", &path) {
+            Ok(true) => {}
+            Ok(false) => return busy(),
+            Err(error) => return bypass(error),
+        }
+        // Someone may have fetched it since it was looked for.
+        let latest = path.metadata().ok().filter(|it| it.is_file()).map(|it| it.ino());
+        if latest != entry.map(|it| it.1.ino()) && File::open(&path).is_ok() {
+            return busy();
+        }
+        let mut version = None;
+        let got = download.run(remote, &mut |announced| {
+            let fits = |it: &Version| it.size.is_none_or(|size| size <= self.high_watermark());
+            version = announced.filter(|it| (is_pinned || it.is_known()) && fits(it));
+            if version.is_none() {
+                // Nobody need wait for what will not be kept.
+                let _ = (fs::remove_file(&path), bulk::hold_byte(&locks, byte + 1, Hold::Released));
+            }
+        })?;
+        if let Some(version) = version {
+            let label = Label { url: url.into(), version, size: got.size, crc: got.crc };
+            let draft = path.with_extension("part");
+            if let Err(trouble) = self.store(context, &got.file, &label, &draft, &path) {
+                let _ = fs::remove_file(draft);
+                context.go_on()?;
+                context.log(format!("{url} is not cached: {}", trouble.message));
+            }
+        }
+        Ok((got, false))
+    }
+
+    fn store(
+        &self,
+        context: &Context,
+        mut source: &File,
+        label: &Label,
+        draft: &Path,
+        path: &Path,
+    ) -> Tried<()> {
+        self.make_room(label.size)?;
+        let mut file = local::create(draft)?;
+        source.rewind().cannot("write", draft)?;
+        local::copy(context, source, &file, label.size, drop)?;
+        let mut end = serde_json::to_vec(label).unwrap_or_default();
+        end.extend((end.len() as u64).to_le_bytes());
+        Ok(file.write_all(&end).and_then(|()| fs::rename(draft, path)).cannot("write", path)?)
+    }
+
+    fn make_room(&self, bytes: u64) -> Result<()> {
+        let has_room =
+            || files::has_room(&self.directory, bytes + (self.config.keep_free.0 << 20), 1);
+        ensure!(bytes <= self.high_watermark(), "it is larger than the cache");
+        let mut estimate = lock(&self.estimate);
+        let is_roomy = has_room()?;
+        let (held, counted) = match *estimate {
+            Some((held, counted))
+                if held + bytes <= self.high_watermark() && is_roomy && counted.elapsed() < RECOUNT
+                    // A full disk is not searched again for every file.
+                    || !is_roomy && counted.elapsed().as_secs() < 1 =>
+            {
+                (held, counted)
+            }
+            _ => (self.evict(bytes, false)?.0, Instant::now()),
+        };
+        *estimate = Some((held, counted));
+        ensure!(is_roomy || has_room()?, "its disk has too little room");
+        *estimate = Some((held + bytes, counted));
+        Ok(())
+    }
+
+    /// Least recently used first. What is not named as an entry is someone else's, and left alone.
+    fn scan(&self) -> Result<Vec<Found>> {
+        let mut found = Vec::new();
+        let entries =
+            files::optional(fs::read_dir(&self.directory)).cannot("list", &self.directory)?;
+        for entry in entries.into_iter().flatten().flatten() {
+            let name = entry.file_name().into_string().unwrap_or_default();
+            let key = name.strip_suffix(".part").unwrap_or(&name);
+            if key.len() == KEY_LENGTH
+                && key.bytes().all(|it| it.is_ascii_hexdigit())
+                && let Ok(metadata) = entry.metadata()
+                && metadata.is_file()
+            {
+                let used = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
+                found.push(Found {
+                    key: key.into(),
+                    path: entry.path(),
+                    bytes: metadata.len(),
+                    used,
+                });
+            }
+        }
+        found.sort_by_key(|it| it.used);
+        Ok(found)
+    }
+
+    /// Gives the bytes that stay, and the sizes of what went.
+    fn evict(&self, coming: u64, is_all: bool) -> Result<(u64, Vec<u64>)> {
+        let found = self.scan()?;
+        let (mut held, mut removed) = (found.iter().map(|it| it.bytes).sum::<u64>(), Vec::new());
+        if found.is_empty() {
+            return Ok((held, removed));
+        }
+        let (locks, high) = (self.locks()?, self.high_watermark());
+        let low = self.config.low_watermark.map_or(high / 5 * 4, |it| it.0 << 20);
+        let goal = if held + coming > high { low } else { high };
+        let wanted_free = coming + (self.config.keep_free.0 << 20);
+        let mut is_cramped = !files::has_room(&self.directory, wanted_free, 1)?;
+        for Found { key, path, bytes, used } in found {
+            let lifetime = self.config.lifetime.0;
+            let is_old = lifetime > 0 && used.elapsed().is_ok_and(|it| it.as_secs() >= lifetime);
+            let is_due = is_all
+                || is_old
+                || is_cramped
+                || held + coming > goal
+                || path.extension().is_some();
+            let hold = |hold| bulk::hold_byte(&locks, use_byte(&key), hold).cannot("lock", &path);
+            if is_due && hold(Hold::Exclusive)? {
+                match fs::remove_file(&path) {
+                    Err(error) if error.kind() == ErrorKind::NotFound => {}
+                    other => removed.push(other.map(|()| bytes).cannot("remove", &path)?),
+                }
+                hold(Hold::Released)?;
+                held -= bytes;
+                is_cramped = is_cramped && !files::has_room(&self.directory, wanted_free, 1)?;
+            }
+        }
+        Ok((held, removed))
+    }
+
+    /// Removes all that no job is fetching or copying, and gives the sizes.
+    pub fn clean(&self) -> Result<Vec<u64>> {
+        Ok(self.evict(0, true)?.1)
+    }
+
+    /// Least recently used first.
+    pub fn list(&self) -> Result<Vec<Listed>> {
+        let locks = File::open(self.directory.join("locks")).ok();
+        let listed = self.scan()?.into_iter().map(|Found { key, path, bytes, used }| {
+            let label = File::open(&path).ok().and_then(|it| read_label(&it));
+            let is_held = |locks| bulk::is_byte_held(locks, use_byte(&key)).unwrap_or(false);
+            let bytes = label.as_ref().map_or(bytes, |it| it.size);
+            let in_use = locks.as_ref().is_some_and(is_held);
+            Listed { url: label.map(|it| it.url), bytes, used: used.into(), in_use, path }
+        });
+        Ok(listed.collect())
+    }
+}
+
+fn copy_out(download: &Download, entry: &File, label: &Label) -> Tried<Got> {
+    download.expected.check_size(label.size, Kind::Corrupt)?;
+    download.meter.expect(label.size);
+    let file = local::create(download.partial)?;
+    let copied = local::copy(download.context, entry, &file, label.size, |done| {
+        download.meter.reach(done);
+        if done >= local::STRIDE {
+            bulk::start_writing_back(&file);
+        }
+    });
+    let got = copied.and_then(|()| download.read_back(file, label.size)).and_then(|got| {
+        if got.crc == label.crc { Ok(got) } else { Err(Trouble::permanent("it has been altered")) }
+    });
+    match &got {
+        // It only decides what is cleaned first.
+        Ok(_) => drop(entry.set_modified(SystemTime::now())),
+        // A download must not go on from it.
+        Err(_) => drop(fs::remove_file(download.partial)),
+    }
+    got
+}

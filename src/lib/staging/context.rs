@@ -1,0 +1,103 @@
+//! What the steps of one errand share.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use ureq::tls::TlsConfig;
+
+use super::cache::Cache;
+use super::deliver::Receipts;
+use super::progress::Tally;
+use super::trouble::{Kind, Tried, Trouble};
+use super::{Errand, web};
+use crate::config::Staging;
+use crate::job::printable;
+
+/// What all errands share.
+pub struct Setting {
+    pub config: Staging,
+    /// Where the configuration's relative paths start.
+    pub root: PathBuf,
+    pub cache: Option<Cache>,
+    pub tls: OnceLock<TlsConfig>,
+    /// The mover is going away, and its errands will be begun again.
+    pub is_closing: AtomicBool,
+}
+
+pub struct Context {
+    pub setting: Arc<Setting>,
+    pub errand: Errand,
+    pub tally: Arc<Tally>,
+    pub agents: web::Agents,
+    pub receipts: Receipts,
+    /// Files and directories to sync before the errand is done.
+    pub unsynced: Mutex<Vec<PathBuf>>,
+    /// Threads that wait for a server, and will write nothing if the errand is cancelled meanwhile.
+    pub asking: AtomicUsize,
+    is_cancelled: AtomicBool,
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn beside(directory: &Path, suffix: &str) -> PathBuf {
+    let mut name = OsString::from(directory.components().as_path());
+    name.extend([".".as_ref(), std::ffi::OsStr::new(suffix)]);
+    name.into()
+}
+
+impl Context {
+    pub fn new(setting: Arc<Setting>, errand: Errand) -> Context {
+        Context {
+            setting,
+            errand,
+            tally: Arc::default(),
+            agents: web::Agents::default(),
+            receipts: Receipts::default(),
+            unsynced: Mutex::default(),
+            asking: AtomicUsize::new(0),
+            is_cancelled: AtomicBool::new(false),
+        }
+    }
+
+    pub fn config(&self) -> &Staging {
+        &self.setting.config
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.errand.directory
+    }
+
+    /// Holds unfinished transfers, where the job does not see them.
+    pub fn partials(&self) -> PathBuf {
+        beside(self.directory(), "partial")
+    }
+
+    /// None if it is empty.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        let mut entries = self.errand.environment.iter().rev();
+        let value = entries.find_map(|it| it.0.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+        str::from_utf8(value?).ok().filter(|it| !it.is_empty())
+    }
+
+    pub fn log(&self, line: impl AsRef<str>) {
+        (self.errand.log)(&printable(line.as_ref()));
+    }
+
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, SeqCst);
+        self.agents.shut_down();
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(SeqCst)
+    }
+
+    pub fn go_on(&self) -> Tried<()> {
+        if self.is_cancelled() { Err(Trouble::new(Kind::Cancelled, "cancelled")) } else { Ok(()) }
+    }
+}

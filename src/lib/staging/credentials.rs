@@ -1,0 +1,94 @@
+//! Finding a job's credentials. Files are read for each request, as agents renew them in place.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::context::Context;
+use super::url::{self, Url};
+use crate::sys::files::{self, PathContext};
+
+pub struct Keys {
+    pub id: String,
+    pub secret: String,
+    pub session: Option<String>,
+}
+
+fn read_secret(path: &Path) -> Result<String> {
+    // A pipe would hold the thread for ever.
+    let is_file = path.metadata().cannot("read", path)?.is_file();
+    ensure!(is_file, "{} is not a regular file", path.display());
+    let text = String::from_utf8_lossy(&files::read_head(path, 1 << 20)?).into_owned();
+    Ok(text.trim_start_matches('\u{feff}').trim().into())
+}
+
+/// The `Authorization` header for a URL on the server that the job named.
+pub fn authorization(context: &Context, named: &Url, url: &Url) -> Result<Option<String>> {
+    if !url.has_origin_of(named) || !url.is_private() {
+        return Ok(None);
+    }
+    if let Some(login) = &named.login {
+        let colon = if login.contains(':') { "" } else { ":" };
+        let login = BASE64_STANDARD.encode(url::decode(format!("{login}{colon}")));
+        return Ok(Some(format!("Basic {login}")));
+    }
+    // Object stores refuse a signed URL that comes with other credentials.
+    if url.query.as_ref().is_some_and(|it| it.contains("Signature=")) {
+        return Ok(None);
+    }
+    let configured = || {
+        let fits = |prefix: &str| Url::parse(prefix).is_ok_and(|it| url.is_within(&it));
+        let files = context.config().token_files.iter().filter(|it| fits(it.0));
+        files.max_by_key(|it| it.0.len()).map(|it| context.setting.root.join(it.1))
+    };
+    let token = match context.variable("BEARER_TOKEN") {
+        Some(token) => token.trim().to_owned(),
+        None => {
+            match context.variable("BEARER_TOKEN_FILE").map(PathBuf::from).or_else(configured) {
+                Some(path) => read_secret(&path)?,
+                None => return Ok(None),
+            }
+        }
+    };
+    let is_fit = !token.is_empty() && token.bytes().all(|it| it.is_ascii_graphic());
+    ensure!(is_fit, "the bearer token is empty, or is not one word of ASCII");
+    Ok(Some(format!("Bearer {token}")))
+}
+
+/// None for anonymous access.
+pub fn s3_keys(context: &Context, endpoint: &Url) -> Result<Option<Keys>> {
+    let variable = |name| context.variable(name).map(str::to_owned);
+    if let Some(id) = variable("AWS_ACCESS_KEY_ID") {
+        let secret = variable("AWS_SECRET_ACCESS_KEY")
+            .context("AWS_ACCESS_KEY_ID is set without AWS_SECRET_ACCESS_KEY")?;
+        return Ok(Some(Keys { id, secret, session: variable("AWS_SESSION_TOKEN") }));
+    }
+    let profile = context.variable("AWS_PROFILE");
+    let at_home = || Some(format!("{}/.aws/credentials", profile.and(variable("HOME"))?));
+    if let Some(path) = variable("AWS_SHARED_CREDENTIALS_FILE").or_else(at_home) {
+        return read_profile(path.as_ref(), profile.unwrap_or("default")).map(Some);
+    }
+    let config = context.config();
+    let own = config.s3_endpoint.as_deref().map(Url::parse).transpose()?;
+    let is_meant = own.is_none_or(|it| it.has_origin_of(endpoint));
+    let file = config.s3_credentials_file.as_ref().filter(|_| is_meant);
+    file.map(|path| read_profile(&context.setting.root.join(path), "default")).transpose()
+}
+
+fn read_profile(path: &Path, profile: &str) -> Result<Keys> {
+    let (text, heading) = (read_secret(path)?, format!("[{profile}]"));
+    let value = |key: &str| {
+        let lines = text.lines().map(str::trim).skip_while(|it| *it != heading).skip(1);
+        let mut pairs =
+            lines.take_while(|it| !it.starts_with('[')).flat_map(|it| it.split_once('='));
+        pairs.find(|it| it.0.trim().eq_ignore_ascii_case(key)).map(|it| it.1.trim().to_owned())
+    };
+    let needed =
+        |key| value(key).with_context(|| format!("{} has no {key} in {heading}", path.display()));
+    Ok(Keys {
+        id: needed("aws_access_key_id")?,
+        secret: needed("aws_secret_access_key")?,
+        session: value("aws_session_token"),
+    })
+}

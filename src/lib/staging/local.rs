@@ -1,0 +1,147 @@
+//! Local files: copying them so that a cancellation is noticed, and walking directories.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use walkdir::WalkDir;
+
+use super::context::{Context, lock};
+use super::trouble::{Tried, Trouble};
+use crate::sys::files::{self, PathContext};
+
+/// How much is moved between looks at the cancellation, and between write-backs.
+pub const STRIDE: u64 = 8 << 20;
+/// For more files than this, one sync of the file system is quicker than one for each.
+const MAX_SINGLE_SYNCS: usize = 32;
+
+/// Refuses pipes and devices, which could hold a thread for ever.
+pub fn open(path: &Path) -> Result<(File, Metadata)> {
+    let is_file = path.metadata().cannot("read", path)?.is_file();
+    ensure!(is_file, "{} is not a regular file", path.display());
+    let file = File::open(path).cannot("read", path)?;
+    let metadata = file.metadata().cannot("read", path)?;
+    Ok((file, metadata))
+}
+
+/// A new file in place of whatever has the name, which may be read-only or a link.
+pub fn create(path: &Path) -> Result<File> {
+    let create = || files::private().read(true).write(true).create_new(true).open(path);
+    match create() {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            files::remove_tree(path)?;
+            create()
+        }
+        other => other,
+    }
+    .cannot("write", path)
+}
+
+/// From where each file stands. The kernel shares the blocks where the file system can.
+pub fn copy(
+    context: &Context,
+    source: &File,
+    mut target: &File,
+    length: u64,
+    reached: impl Fn(u64),
+) -> Tried<()> {
+    let mut done = 0;
+    while done < length {
+        context.go_on()?;
+        match io::copy(&mut source.take(STRIDE.min(length - done)), &mut target) {
+            Ok(0) => return Err(Trouble::temporary("it shrank while it was copied")),
+            Ok(count) => done += count,
+            Err(error) => return Err(Trouble::permanent(error.to_string())),
+        }
+        reached(done);
+    }
+    Ok(())
+}
+
+pub fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
+    (a.dev(), a.ino()) == (b.dev(), b.ino())
+}
+
+/// Copies are given the time of their originals.
+pub fn is_copy_of(copy: &Metadata, original: &Metadata) -> bool {
+    copy.is_file()
+        && copy.len() == original.len()
+        && copy.modified().ok() == original.modified().ok()
+}
+
+/// Makes a directory and those above it as the job would, and has their names synced.
+pub fn make_directories(context: &Context, path: &Path) -> Result<()> {
+    let missing = path.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.is_dir());
+    for path in Vec::from_iter(missing).into_iter().rev() {
+        match fs::create_dir(path) {
+            Err(_) if path.is_dir() => continue,
+            other => other.cannot("create", path)?,
+        }
+        // The group's bit is inherited, and some file systems have no modes.
+        let inherited = path.metadata().map_or(0, |it| it.mode() & 0o2000);
+        let mode = 0o777 & !context.errand.umask | 0o700 | inherited;
+        let _ = fs::set_permissions(path, Permissions::from_mode(mode));
+        lock(&context.unsynced).push(files::parent(path).into());
+    }
+    Ok(())
+}
+
+/// The files and empty directories within one, by relative name. Links are followed.
+pub fn walk(context: &Context, root: &Path) -> Tried<Vec<(PathBuf, Metadata)>> {
+    let mut found: Vec<(PathBuf, Metadata)> = Vec::new();
+    let own = [context.directory(), &context.partials()].map(|it| it.metadata().ok());
+    // A source may hold the control directory, and with it the copy that is being made.
+    let is_foreign = |entry: &walkdir::DirEntry| {
+        let is_own = |it: Metadata| own.iter().flatten().any(|own| is_same_file(own, &it));
+        entry.depth() == 0 || !entry.file_type().is_dir() || !entry.metadata().is_ok_and(is_own)
+    };
+    for entry in WalkDir::new(root).follow_links(true).into_iter().filter_entry(is_foreign) {
+        context.go_on()?;
+        let (path, metadata) = match entry.and_then(|it| Ok((it.metadata()?, it.into_path()))) {
+            Ok((metadata, path)) => (path, metadata),
+            Err(error) => {
+                let is_gone = error.io_error().is_some_and(|it| it.kind() == ErrorKind::NotFound);
+                if !is_gone || error.depth() == 0 {
+                    return Err(Trouble::permanent(error.to_string()));
+                }
+                context.log(format!(
+                    "left out {}, which leads nowhere",
+                    error.path().unwrap_or(root).display()
+                ));
+                continue;
+            }
+        };
+        if metadata.is_file() || metadata.is_dir() {
+            let name = path.strip_prefix(root).unwrap_or(&path);
+            found.pop_if(|last| last.1.is_dir() && name.starts_with(&last.0));
+            found.push((name.into(), metadata));
+        }
+    }
+    Ok(found)
+}
+
+/// Syncs what the errand has left to sync.
+pub fn sync(context: &Context) -> Result<()> {
+    let mut paths = std::mem::take(&mut *lock(&context.unsynced));
+    paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    paths.dedup();
+    let is_own = |path: &PathBuf| path.starts_with(context.directory());
+    if paths.iter().filter(|it| is_own(it)).count() > MAX_SINGLE_SYNCS {
+        files::sync_file_system(context.directory())?;
+        paths.retain(|it| !is_own(it));
+    }
+    for path in paths {
+        match File::open(&path).and_then(|it| it.sync_all()) {
+            // A drop box cannot be opened, and some file systems sync no directories.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::PermissionDenied | ErrorKind::InvalidInput
+                ) => {}
+            other => other.cannot("sync", &path)?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! Bringing a job's inputs into its own directory, and delivering its outputs.
+//!
+//! `mover` shares threads among errands, one step at a time. `fetch` and `deliver` are those steps.
+//! Each may be repeated after a crash, going by notes in `DIRECTORY.*` beside the job's directory.
+
+mod cache;
+mod command;
+mod context;
+mod credentials;
+mod dav;
+mod deliver;
+mod digest;
+mod download;
+mod fetch;
+mod local;
+mod mover;
+mod place;
+mod progress;
+mod s3;
+#[cfg(test)]
+mod tests;
+mod trouble;
+mod url;
+mod web;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+pub use cache::Cache;
+pub use deliver::kept;
+pub use mover::Mover;
+pub use progress::Progress;
+
+use crate::config::Config;
+use crate::job::{Bytes, Description, Input, JobId, Output};
+use place::Place;
+
+pub struct Errand {
+    pub id: JobId,
+    pub owner: Arc<str>,
+    pub priority: i32,
+    /// The job's own, which is made if it is missing.
+    pub directory: PathBuf,
+    /// The job's `NAME=value` entries, for credentials.
+    pub environment: Vec<Bytes>,
+    pub umask: u32,
+    pub work: Work,
+    /// Takes a line for each transfer, retry or failure.
+    pub log: Arc<dyn Fn(&str) + Send + Sync>,
+}
+
+pub enum Work {
+    Fetch(Vec<Input>),
+    Deliver { outputs: Vec<Output>, succeeded: bool },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub message: String,
+    /// The job did not make a required output, and nothing else went wrong.
+    pub is_missing: bool,
+}
+
+/// Refuses sources and targets that nothing can handle.
+pub fn check(config: &Config, description: &Description) -> Result<()> {
+    for input in &description.inputs {
+        for source in [&input.source].into_iter().chain(&input.replicas) {
+            if let Place::Command(it) = Place::parse(source, &config.staging)? {
+                ensure!(!it.scheme.get.is_empty(), "{}", it.lacks("get"));
+                ensure!(!it.url.ends_with('/'), "{it}: a copy command fetches only single files");
+            }
+        }
+    }
+    for output in &description.outputs {
+        let Some(target) = &output.target else { continue };
+        if let Place::Command(it) = Place::parse(target, &config.staging)? {
+            ensure!(!it.scheme.put.is_empty(), "{}", it.lacks("put"));
+            ensure!(!output.keep_existing || !it.scheme.stat.is_empty(), "{}", it.lacks("stat"));
+        }
+    }
+    Ok(())
+}

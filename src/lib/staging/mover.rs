@@ -1,0 +1,493 @@
+//! Sharing threads among errands. A step that has to wait gives its thread back.
+//!
+//! The next step is that of the owner with the fewest under way, and of that owner's errands the
+//! first by priority and age. Transfers are never interrupted, so an owner who has none may start
+//! one beyond the limit.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::path::Path;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::cache::Cache;
+use super::context::{Context, Setting, lock};
+use super::deliver::{self, Parcel};
+use super::fetch::{self, Wanted};
+use super::progress::{Meter, Progress};
+use super::trouble::{Kind, Trouble};
+use super::{Errand, Failure, Work, local};
+use crate::config::Config;
+use crate::job::{JobId, counted, printable, units};
+use crate::sys::files::PathContext;
+
+const IDLE: Duration = Duration::from_secs(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(600);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(6 * 3600);
+
+type Done = Box<dyn FnOnce(Result<(), Failure>) + Send>;
+
+pub struct Mover(Arc<Shared>);
+
+struct Shared {
+    setting: Arc<Setting>,
+    state: Mutex<State>,
+    work: Condvar,
+}
+
+enum Item {
+    In(Wanted),
+    Out(Parcel),
+}
+
+struct Transfer {
+    item: Item,
+    meter: Meter,
+    failures: u32,
+    /// How often it has found the cache busy.
+    looks: u32,
+}
+
+enum Step {
+    Plan,
+    Move(Box<Transfer>),
+    /// With the transfers that a cancellation has cut off between tries.
+    Finish(Vec<Transfer>),
+}
+
+/// What a step leaves to be done.
+#[derive(Default)]
+struct Sequel {
+    steps: Vec<Step>,
+    later: Option<Waiting>,
+    troubles: Vec<Trouble>,
+}
+
+struct Waiting {
+    until: Instant,
+    trouble: Trouble,
+    transfer: Box<Transfer>,
+}
+
+struct Running {
+    context: Arc<Context>,
+    rank: Rank,
+    /// None once it is cancelled.
+    done: Option<Done>,
+    ready: VecDeque<Step>,
+    waiting: BTreeMap<u64, Waiting>,
+    busy: usize,
+    is_finishing: bool,
+    failure: Option<Failure>,
+    successor: Option<(Errand, Done)>,
+}
+
+/// Errands that only have to finish come first, as that frees their jobs.
+type Rank = (bool, Reverse<i32>, u64);
+
+#[derive(Default)]
+struct Share {
+    ready: BTreeSet<(Rank, JobId)>,
+    busy: usize,
+    served: u64,
+}
+
+#[derive(Default)]
+struct State {
+    errands: HashMap<JobId, Running>,
+    shares: HashMap<Arc<str>, Share>,
+    timers: BTreeMap<(Instant, u64), JobId>,
+    serial: u64,
+    busy: usize,
+    threads: usize,
+}
+
+impl Mover {
+    pub fn start(config: &Config, control_root: &Path) -> Result<Mover> {
+        let root = std::path::absolute(control_root).cannot("find", control_root)?;
+        let setting = Setting {
+            config: config.staging.clone(),
+            cache: config.cache.enabled.then(|| Cache::new(&config.cache, &root)),
+            root,
+            tls: OnceLock::new(),
+            is_closing: false.into(),
+        };
+        Ok(Mover(Arc::new(Shared {
+            setting: setting.into(),
+            state: Mutex::default(),
+            work: Condvar::new(),
+        })))
+    }
+
+    /// Takes the place of a running errand of that id, once that has stopped. `done` is called on
+    /// another thread, unless none can be started.
+    pub fn begin(&self, errand: Errand, done: Done) {
+        let (id, mut state) = (errand.id, lock(&self.0.state));
+        state.cancel(id);
+        match state.errands.get_mut(&id) {
+            Some(running) => running.successor = Some((errand, done)),
+            None => state.admit(&self.0.setting, errand, done),
+        }
+        if let Err(error) = self.0.rouse(&mut state)
+            && state.threads == 0
+        {
+            let done = state.errands.get_mut(&id).and_then(|it| it.done.take());
+            state.cancel(id);
+            drop(state);
+            let message = format!("cannot start a thread for its files: {error}");
+            done.into_iter().for_each(|done| {
+                done(Err(Failure { message: message.clone(), is_missing: false }))
+            });
+        }
+    }
+
+    pub fn cancel(&self, id: JobId) {
+        let mut state = lock(&self.0.state);
+        state.cancel(id);
+        // Only clearing up is left to do, which the next thread will.
+        let _ = self.0.rouse(&mut state);
+    }
+
+    pub fn progress(&self) -> Vec<(JobId, Progress)> {
+        let state = lock(&self.0.state);
+        let live = state.errands.iter().filter(|it| it.1.done.is_some());
+        let mut all =
+            Vec::from_iter(live.map(|(id, it)| (*id, it.context.tally.read(it.remark()))));
+        all.sort_unstable_by_key(|it| it.0);
+        all
+    }
+}
+
+impl Drop for Mover {
+    fn drop(&mut self) {
+        self.0.setting.is_closing.store(true, SeqCst);
+        let mut state = lock(&self.0.state);
+        for id in Vec::from_iter(state.errands.keys().copied()) {
+            state.cancel(id);
+        }
+        self.0.work.notify_all();
+        // Nothing can interrupt a name's look-up or a connection's opening, but neither writes.
+        while state.errands.values().any(|it| it.busy > it.context.asking.load(SeqCst)) {
+            state = self.0.wait(state, Duration::from_millis(2));
+        }
+    }
+}
+
+impl Running {
+    fn remark(&self) -> Option<String> {
+        let Some(Waiting { until, trouble, .. }) = self.waiting.values().next() else {
+            return (self.busy == 0).then(|| "waits for other transfers".into());
+        };
+        let seconds = until.saturating_duration_since(Instant::now()).as_secs_f64().ceil();
+        let words = printable(&trouble.message);
+        Some(match trouble.kind {
+            Kind::Busy => words.into(),
+            _ => format!("retries in {}: {words}", units::show_seconds(seconds as u64)),
+        })
+    }
+}
+
+impl State {
+    fn admit(&mut self, setting: &Arc<Setting>, errand: Errand, done: Done) {
+        self.serial += 1;
+        let id = errand.id;
+        let running = Running {
+            rank: (true, Reverse(errand.priority), self.serial),
+            context: Arc::new(Context::new(setting.clone(), errand)),
+            done: Some(done),
+            ready: [Step::Plan].into(),
+            waiting: BTreeMap::new(),
+            busy: 0,
+            is_finishing: false,
+            failure: None,
+            successor: None,
+        };
+        self.errands.insert(id, running);
+        self.review(id);
+    }
+
+    fn cancel(&mut self, id: JobId) {
+        let Some(running) = self.errands.get_mut(&id) else { return };
+        (running.done, running.successor) = (None, None);
+        running.context.cancel();
+        self.review(id);
+    }
+
+    /// Puts an errand in line if it has something to do, which in the end is to finish.
+    fn review(&mut self, id: JobId) {
+        let Some(it) = self.errands.get_mut(&id) else { return };
+        let share = self.shares.entry(it.context.errand.owner.clone()).or_default();
+        share.ready.remove(&(it.rank, id));
+        let is_over = it.context.is_cancelled() || it.ready.is_empty() && it.waiting.is_empty();
+        if is_over && !it.is_finishing {
+            if it.busy > 0 {
+                return;
+            }
+            let mut cut = Vec::new();
+            for (serial, waiting) in std::mem::take(&mut it.waiting) {
+                self.timers.remove(&(waiting.until, serial));
+                cut.push(*waiting.transfer);
+            }
+            (it.ready, it.is_finishing, it.rank.0) = ([Step::Finish(cut)].into(), true, false);
+        }
+        if !it.ready.is_empty() {
+            share.ready.insert((it.rank, id));
+        }
+    }
+
+    fn ring_timers(&mut self) {
+        let now = Instant::now();
+        while let Some(timer) = self.timers.first_entry().filter(|it| it.key().0 <= now) {
+            let ((_, serial), id) = timer.remove_entry();
+            if let Some(running) = self.errands.get_mut(&id)
+                && !running.context.is_cancelled()
+                && let Some(waiting) = running.waiting.remove(&serial)
+            {
+                running.ready.push_front(Step::Move(waiting.transfer));
+                self.review(id);
+            }
+        }
+    }
+
+    fn next(&self, limit: usize) -> Option<JobId> {
+        let may_start = |share: &&Share| {
+            let is_finishing = share.ready.first().map(|it| !it.0.0);
+            is_finishing
+                .is_some_and(|it| self.busy < if it || share.busy == 0 { 2 * limit } else { limit })
+        };
+        let share = self.shares.values().filter(may_start).min_by_key(|it| (it.busy, it.served))?;
+        share.ready.first().map(|it| it.1)
+    }
+
+    fn take(&mut self, limit: usize) -> Option<(Arc<Context>, Step)> {
+        let id = self.next(limit)?;
+        let running = self.errands.get_mut(&id)?;
+        let (context, step) = (running.context.clone(), running.ready.pop_front()?);
+        let share = self.shares.get_mut(&context.errand.owner)?;
+        self.serial += 1;
+        share.served = self.serial;
+        for count in [&mut running.busy, &mut share.busy, &mut self.busy] {
+            *count += 1;
+        }
+        self.review(id);
+        Some((context, step))
+    }
+
+    /// Gives whom to tell what, if that was the errand's last step.
+    fn conclude(&mut self, context: &Context, sequel: Sequel) -> Option<(Done, Option<Failure>)> {
+        let Errand { id, owner, work, .. } = &context.errand;
+        let (running, share) = (self.errands.get_mut(id)?, self.shares.get_mut(owner)?);
+        for count in [&mut running.busy, &mut share.busy, &mut self.busy] {
+            *count -= 1;
+        }
+        running.ready.extend(sequel.steps);
+        if let Some(waiting) = sequel.later {
+            self.serial += 1;
+            self.timers.insert((waiting.until, self.serial), *id);
+            running.waiting.insert(self.serial, waiting);
+        }
+        for Trouble { kind, message } in sequel.troubles {
+            let is_missing = kind == Kind::Missing;
+            if running.failure.as_ref().is_none_or(|it| it.is_missing && !is_missing) {
+                running.failure = Some(Failure { message: printable(&message).into(), is_missing });
+            }
+            // The job will not run. Its outputs, though, are each worth having.
+            if matches!(work, Work::Fetch(_)) {
+                context.cancel();
+            }
+        }
+        if !running.is_finishing {
+            self.review(*id);
+            return None;
+        }
+        if share.busy == 0 && share.ready.is_empty() {
+            self.shares.remove(owner);
+        }
+        let ended = self.errands.remove(id)?;
+        if let Some((errand, done)) = ended.successor {
+            self.admit(&context.setting, errand, done);
+        }
+        Some((ended.done?, ended.failure))
+    }
+}
+
+impl Shared {
+    fn wait<'a>(&self, state: MutexGuard<'a, State>, length: Duration) -> MutexGuard<'a, State> {
+        self.work.wait_timeout(state, length).unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    /// Has one more thread look, if there is a step for it or a timer to watch.
+    fn rouse(self: &Arc<Shared>, state: &mut State) -> std::io::Result<()> {
+        if state.next(self.setting.config.transfers).is_none() && state.timers.is_empty() {
+            return Ok(());
+        }
+        if state.threads > state.busy {
+            self.work.notify_one();
+        } else {
+            let shared = self.clone();
+            std::thread::Builder::new().name("mover".into()).spawn(move || shared.serve())?;
+            state.threads += 1;
+        }
+        Ok(())
+    }
+
+    fn serve(self: Arc<Shared>) {
+        let (mut state, mut worked) = (lock(&self.state), Instant::now());
+        while !self.setting.is_closing.load(SeqCst) {
+            state.ring_timers();
+            let Some((context, step)) = state.take(self.setting.config.transfers) else {
+                let timer = state.timers.keys().next().map(|it| it.0);
+                if worked.elapsed() >= IDLE && (timer.is_none() || state.threads > state.busy + 1) {
+                    // Another takes over the timers.
+                    self.work.notify_one();
+                    break;
+                }
+                let left = timer.map_or(IDLE, |it| it.saturating_duration_since(Instant::now()));
+                state = self.wait(state, left.min(IDLE));
+                continue;
+            };
+            // Without another thread, the work only takes longer.
+            let _ = self.rouse(&mut state);
+            drop(state);
+            let sequel = step.run(&context);
+            state = lock(&self.state);
+            if let Some((done, failure)) = state.conclude(&context, sequel) {
+                drop((state, context));
+                done(failure.map_or(Ok(()), Err));
+                state = lock(&self.state);
+            }
+            worked = Instant::now();
+        }
+        state.threads -= 1;
+    }
+}
+
+impl Item {
+    fn into_step(self, context: &Context) -> Step {
+        let size = match &self {
+            Item::In(wanted) => wanted.expected.size,
+            Item::Out(parcel) => parcel.size,
+        };
+        let meter = Meter::new(&context.tally, size);
+        Step::Move(Box::new(Transfer { item: self, meter, failures: 0, looks: 0 }))
+    }
+
+    fn give_up(&self, context: &Context) {
+        if let Item::Out(parcel) = self {
+            parcel.give_up(context);
+        }
+    }
+}
+
+impl Sequel {
+    fn of<T>(context: &Context, items: Vec<T>, wrap: fn(T) -> Item) -> Sequel {
+        let steps = items.into_iter().map(|it| wrap(it).into_step(context)).collect();
+        Sequel { steps, ..Sequel::default() }
+    }
+
+    fn failing(trouble: Option<Trouble>) -> Sequel {
+        Sequel { troubles: Vec::from_iter(trouble), ..Sequel::default() }
+    }
+}
+
+impl Step {
+    fn run(self, context: &Context) -> Sequel {
+        let sequel = match (self, &context.errand.work) {
+            (Step::Move(transfer), _) => transfer.run(context),
+            (Step::Plan, Work::Fetch(inputs)) => match fetch::plan(context, inputs) {
+                Ok(wanted) => Sequel::of(context, wanted, Item::In),
+                Err(trouble) => Sequel::failing(Some(trouble)),
+            },
+            (Step::Plan, Work::Deliver { outputs, succeeded }) => {
+                let (parcels, troubles) = deliver::plan(context, outputs, *succeeded);
+                Sequel { troubles, ..Sequel::of(context, parcels, Item::Out) }
+            }
+            (Step::Finish(cut), _) if context.is_cancelled() => {
+                cut.iter().for_each(|it| it.item.give_up(context));
+                Sequel::default()
+            }
+            (Step::Finish(_), Work::Fetch(_)) => {
+                Sequel::failing(fetch::finish(context).err().map(Into::into))
+            }
+            (Step::Finish(_), _) => Sequel::failing(local::sync(context).err().map(Into::into)),
+        };
+        sequel.troubles.iter().for_each(|it| context.log(&it.message));
+        sequel
+    }
+}
+
+impl Transfer {
+    fn run(mut self: Box<Transfer>, context: &Context) -> Sequel {
+        let (meter, resumed) = (&self.meter, self.meter.resumed());
+        let (optional, moved) = match &mut self.item {
+            Item::In(it) => (
+                it.optional,
+                it.fetch(context, meter).map(|it| it.map(|it| Sequel::of(context, it, Item::In))),
+            ),
+            Item::Out(it) => (
+                it.optional,
+                it.deliver(context, meter)
+                    .map(|it| it.map(|it| Sequel::of(context, it, Item::Out))),
+            ),
+        };
+        let mut trouble = match moved {
+            Ok(None) => {
+                self.meter.finish();
+                return Sequel::default();
+            }
+            Ok(Some(within)) => {
+                self.meter.withdraw();
+                return within;
+            }
+            Err(_) if context.is_cancelled() => {
+                self.item.give_up(context);
+                return Sequel::default();
+            }
+            Err(trouble) => trouble,
+        };
+        // A long transfer over a poor line may break any number of times, as long as it gains.
+        if self.meter.resumed() > resumed {
+            self.failures = 0;
+        }
+        let config = context.config();
+        let wait = match trouble.kind {
+            Kind::Busy => {
+                self.looks += 1;
+                Duration::from_millis(10 * u64::from(self.looks.min(100)))
+            }
+            Kind::Temporary(asked) if self.failures < config.retries => {
+                let backoff = Duration::from_secs(config.retry_delay.0);
+                let backoff = backoff
+                    .saturating_mul(1 << self.failures.min(20))
+                    .min(MAX_BACKOFF.max(backoff));
+                let wait = backoff.max(asked.unwrap_or_default().min(MAX_RETRY_AFTER));
+                self.failures += 1;
+                context.log(format!(
+                    "{}; trying again in {}",
+                    trouble.message,
+                    units::show_seconds(wait.as_secs())
+                ));
+                wait
+            }
+            _ => {
+                if self.failures > 0 {
+                    trouble.message +=
+                        &format!(" (after {})", counted(self.failures + 1, "attempt"));
+                }
+                self.item.give_up(context);
+                if optional {
+                    context.log(format!("{}; it is optional", trouble.message));
+                    self.meter.withdraw();
+                }
+                return Sequel::failing((!optional).then_some(trouble));
+            }
+        };
+        Sequel {
+            later: Some(Waiting { until: Instant::now() + wait, trouble, transfer: self }),
+            ..Sequel::default()
+        }
+    }
+}

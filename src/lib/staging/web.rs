@@ -1,0 +1,320 @@
+//! One HTTP request: its credentials, its redirects, and what its failure means.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use itertools::Itertools;
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
+use ureq::{Agent, Error, SendBody, http};
+
+use super::context::{Context, Setting, lock};
+use super::credentials;
+use super::progress::Meter;
+use super::s3::Signer;
+use super::trouble::{Kind, Tried, Trouble};
+use super::url::Url;
+use crate::sys::files::PathContext;
+
+const MAX_REDIRECTS: usize = 10;
+const MAX_DOCUMENT_BYTES: u64 = 64 << 20;
+/// A larger body waits for the server's consent, so that a refusal or a redirect comes first.
+const EAGER_BYTES: u64 = 16 << 10;
+const MAX_CONNECT: Duration = Duration::from_secs(30);
+const TIDYING: Duration = Duration::from_secs(3);
+
+/// An errand's connections, without and with TLS. No other errand uses them, so that they can all
+/// be cut when it is cancelled.
+#[derive(Default)]
+pub struct Agents(Mutex<[Option<Agent>; 2]>);
+
+impl Agents {
+    pub fn shut_down(&self) {
+        lock(&self.0).iter_mut().flat_map(Option::take).for_each(Agent::shutdown);
+    }
+}
+
+fn tls(setting: &Setting) -> Result<TlsConfig> {
+    if let Some(tls) = setting.tls.get() {
+        return Ok(tls.clone());
+    }
+    let system = rustls_native_certs::load_native_certs().certs;
+    let mut roots = system.iter().map(|it| Certificate::from_der(it).to_owned()).collect_vec();
+    if let Some(path) = setting.config.ca_file.as_ref().map(|it| setting.root.join(it)) {
+        let before = roots.len();
+        for item in ureq::tls::parse_pem(&std::fs::read(&path).cannot("read", &path)?) {
+            if let PemItem::Certificate(it) = item.with_context(|| path.display().to_string())? {
+                roots.push(it);
+            }
+        }
+        ensure!(roots.len() > before, "{} holds no certificate", path.display());
+    }
+    #[allow(
+        deprecated,
+        reason = "the other provider takes minutes to build, for a hybrid key exchange"
+    )]
+    let tls = TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .root_certs(RootCerts::Specific(roots.into()));
+    Ok(setting.tls.get_or_init(|| tls.build()).clone())
+}
+
+fn new_agent(setting: &Setting, is_secure: bool, limit: Option<Duration>) -> Result<Agent> {
+    let stall = Duration::from_secs(setting.config.stall_timeout.0);
+    let config = Agent::config_builder()
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .allow_non_standard_methods(true)
+        // The manager's environment is that of whichever command happened to start it.
+        .proxy(None)
+        .user_agent(concat!("gridmill/", env!("CARGO_PKG_VERSION")))
+        .max_idle_connections(setting.config.transfers * 2)
+        .max_idle_connections_per_host(setting.config.transfers)
+        .timeout_global(limit)
+        .timeout_connect(Some(stall.min(MAX_CONNECT)))
+        .timeout_per_read(Some(stall))
+        .timeout_per_write(Some(stall));
+    Ok(if is_secure { config.tls_config(tls(setting)?) } else { config }.build().new_agent())
+}
+
+fn agent(context: &Context, is_secure: bool) -> Tried<Agent> {
+    if let Some(agent) = &lock(&context.agents.0)[usize::from(is_secure)] {
+        return Ok(agent.clone());
+    }
+    // Made outside the lock, which a cancellation must not wait for.
+    let made = new_agent(&context.setting, is_secure, None)?;
+    let mut agents = lock(&context.agents.0);
+    context.go_on()?;
+    Ok(agents[usize::from(is_secure)].get_or_insert(made).clone())
+}
+
+#[derive(Clone)]
+pub enum Payload<'a> {
+    None,
+    Text(&'a str),
+    File(&'a File, Range<u64>, &'a Meter),
+}
+
+struct FileReader<'a> {
+    file: &'a File,
+    range: Range<u64>,
+    meter: &'a Meter,
+}
+
+impl Read for FileReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = (self.range.end - self.range.start).min(buffer.len() as u64) as usize;
+        self.file.read_exact_at(&mut buffer[..length], self.range.start)?;
+        self.range.start += length as u64;
+        self.meter.reach(self.range.start);
+        Ok(length)
+    }
+}
+
+pub struct Request<'a> {
+    pub method: &'static str,
+    pub url: Url,
+    pub headers: Vec<(&'static str, String)>,
+    pub payload: Payload<'a>,
+    pub signer: Option<&'a Signer>,
+    /// It clears up after a failure, so it is brief and is sent even after a cancellation.
+    pub is_tidying: bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(method: &'static str, url: &Url) -> Request<'a> {
+        let (url, payload) = (url.clone(), Payload::None);
+        Request { method, url, headers: Vec::new(), payload, signer: None, is_tidying: false }
+    }
+
+    pub fn header(mut self, name: &'static str, value: impl Into<String>) -> Request<'a> {
+        self.headers.push((name, value.into()));
+        self
+    }
+
+    pub fn carrying(self, payload: Payload<'a>) -> Request<'a> {
+        Request { payload, ..self }
+    }
+
+    pub fn tidy(self, context: &Context) {
+        // The failure that led here is the one to report.
+        let _ = Request { is_tidying: true, ..self }.send(context);
+    }
+
+    /// Gives the last server's answer, whatever its status.
+    pub fn send(&self, context: &Context) -> Tried<Answer> {
+        let mut url = self.url.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let answer = Answer { response: self.send_to(context, &url)?, url };
+            let is_redirect = matches!(answer.status(), 301 | 302 | 307 | 308)
+                || answer.status() == 303 && matches!(self.method, "GET" | "HEAD");
+            match answer.header("location").filter(|_| is_redirect) {
+                Some(location) => url = answer.url.follow(location)?,
+                None => return Ok(answer),
+            }
+            answer.discard();
+        }
+        Err(Trouble::permanent(format!("it is redirected more than {MAX_REDIRECTS} times")))
+    }
+
+    fn send_to(&self, context: &Context, url: &Url) -> Tried<http::Response<ureq::Body>> {
+        let mut headers = self.headers.clone();
+        match self.signer {
+            Some(signer) if url.has_origin_of(&self.url) => {
+                signer.sign(self.method, url, &mut headers, Timestamp::now());
+            }
+            Some(_) => {}
+            None => {
+                let value = credentials::authorization(context, &self.url, url)?;
+                headers.extend(value.map(|it| ("authorization", it)));
+            }
+        }
+        let mut request = http::Request::builder().method(self.method).uri(url.full());
+        for (name, value) in headers {
+            request = request.header(name, value);
+        }
+        let agent = match self.is_tidying {
+            true => new_agent(&context.setting, url.is_secure, Some(TIDYING))?,
+            false => agent(context, url.is_secure)?,
+        };
+        let waits = usize::from(!self.is_tidying);
+        context.asking.fetch_add(waits, SeqCst);
+        let response = match self.payload.clone() {
+            Payload::None => request.body(()).map(|it| agent.run(it)),
+            Payload::Text(text) => request.body(text).map(|it| agent.run(it)),
+            Payload::File(file, range, meter) => {
+                let length = range.end - range.start;
+                if length > EAGER_BYTES {
+                    request = request.header("expect", "100-continue");
+                }
+                let mut reader = FileReader { file, range, meter };
+                let request = request.header("content-length", length);
+                request.body(SendBody::from_reader(&mut reader)).map(|it| agent.run(it))
+            }
+        };
+        context.asking.fetch_sub(waits, SeqCst);
+        if !self.is_tidying {
+            context.go_on()?;
+        }
+        response.map_err(Error::Http).flatten().map_err(trouble)
+    }
+}
+
+pub fn trouble(error: Error) -> Trouble {
+    match error {
+        Error::Timeout(ureq::Timeout::Connect) => Trouble::temporary("the connection timed out"),
+        Error::Timeout(_) => Trouble::temporary("the transfer stalled"),
+        Error::Io(error) => {
+            let text = error.to_string();
+            // The resolver's errors have no kind of their own.
+            let is_unknown = text.contains("not known") || text.contains("does not resolve");
+            match error.kind() {
+                ErrorKind::UnexpectedEof => Trouble::temporary("the connection was closed early"),
+                _ if is_unknown => Trouble::permanent("there is no such host"),
+                _ if text.contains("certificate") => Trouble::permanent(text),
+                _ => Trouble::temporary(text),
+            }
+        }
+        // Their texts may quote the URL with its query.
+        Error::Http(_) | Error::BadUri(_) => {
+            Trouble::permanent("the URL or a credential has characters that HTTP forbids")
+        }
+        Error::HostNotFound => Trouble::permanent("there is no such host"),
+        Error::Tls(_) | Error::Rustls(_) | Error::BodyExceedsLimit(_) => {
+            Trouble::permanent(error.to_string())
+        }
+        other => Trouble::temporary(other.to_string()),
+    }
+}
+
+pub struct Answer {
+    response: http::Response<ureq::Body>,
+    /// After redirects.
+    pub url: Url,
+}
+
+impl Answer {
+    pub fn status(&self) -> u16 {
+        self.response.status().as_u16()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.response.headers().get(name)?.to_str().ok().map(str::trim)
+    }
+
+    pub fn length(&self) -> Option<u64> {
+        self.response.body().content_length()
+    }
+
+    pub fn into_reader(self) -> impl Read {
+        self.response.into_body().into_reader()
+    }
+
+    /// Reads a short body, so that the connection can be used again.
+    pub fn discard(self) {
+        if self.length().is_some_and(|it| it <= 4096) {
+            let _ = io::copy(&mut self.into_reader(), &mut io::sink());
+        }
+    }
+
+    pub fn text(self) -> Tried<String> {
+        let body = self.response.into_body().into_with_config().limit(MAX_DOCUMENT_BYTES);
+        body.lossy_utf8(true).read_to_string().map_err(trouble)
+    }
+
+    pub fn success(self) -> Tried<Answer> {
+        if self.response.status().is_success() { Ok(self) } else { Err(self.refusal()) }
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        let value = self.header("retry-after")?;
+        value.parse().ok().map(Duration::from_secs).or_else(|| {
+            let date = |text: &str| DateTimeParser::new().parse_timestamp(text).ok();
+            // By the server's clock, which may differ from ours.
+            let now = self.header("date").and_then(date).unwrap_or_else(Timestamp::now);
+            date(value)?.duration_since(now).try_into().ok()
+        })
+    }
+
+    /// The status, with what the body says if that is plain text or S3's error document.
+    pub fn refusal(self) -> Trouble {
+        let (status, wait) = (self.status(), self.retry_after());
+        let reason = self.response.status().canonical_reason().unwrap_or_default();
+        let mut message = format!("the server answered {status} {reason}").trim_end().to_owned();
+        let hint = match self.header("x-amz-bucket-region") {
+            Some(region) if matches!(status, 301 | 400) => format!(" (its region is {region:.40})"),
+            _ if status == 401 && !self.url.is_private() => {
+                " (credentials are not sent without TLS)".into()
+            }
+            _ => String::new(),
+        };
+        let is_plain = self.header("content-type").is_some_and(|it| it.starts_with("text/plain"));
+        let query = self.url.query.clone().unwrap_or_default();
+        let mut body = Vec::new();
+        // The status is answer enough.
+        let _ = self.into_reader().take(8192).read_to_end(&mut body);
+        let body = String::from_utf8_lossy(&body);
+        let line = || body.lines().next().filter(|_| is_plain).map(|it| it.trim().to_owned());
+        let words = super::s3::error_in(&body).or_else(line).unwrap_or_default();
+        // Some servers quote the request.
+        let is_telling = query.split('&').any(|it| it.len() > 3 && words.contains(it));
+        if !words.is_empty() && !is_telling {
+            message += &format!(": {words:.200}");
+        }
+        let is_temporary = matches!(status, 408 | 423 | 425 | 429 | 500 | 502..=504 | 507 | 509..)
+            || ["RequestTimeout", "BadDigest", "OperationAborted"]
+                .iter()
+                .any(|it| words.starts_with(it));
+        Trouble::new(
+            if is_temporary { Kind::Temporary(wait) } else { Kind::Permanent },
+            message + &hint,
+        )
+    }
+}
