@@ -192,6 +192,22 @@ fn a_job_runs_in_the_nodes_scratch_which_is_then_removed() {
 }
 
 #[test]
+fn the_nodes_of_a_queue_with_its_own_directory_are_never_sent_to_the_control_directory() {
+    let system = StandIn::new("pbs");
+    let site = Site::new();
+    site.configure(&config_with(&format!(
+        "{}directory = {:?}",
+        system.stanza(),
+        site.path("shared")
+    )));
+    site.write("in", "text\n");
+    let line = "sh -c 'cat in | tee out; readlink /proc/self/fd/2; pwd -P'";
+    let printed = site.ok(&format!("submit --attach --stage-in in --stage-out out {line}"));
+    assert!(printed.matches("/shared/").count() == 2 && printed.starts_with("text\n"), "{printed}");
+    assert_eq!(site.read("out"), "text\n");
+}
+
+#[test]
 fn results_that_cannot_be_delivered_are_kept() {
     let system = StandIn::new("htcondor");
     let apart =

@@ -1,6 +1,6 @@
 //! One attempt, as a courier is given it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -19,10 +19,26 @@ pub struct Parcel {
     pub start: Start,
     /// What it has of the program's environment. Over ssh it is added to that of a login.
     pub environment: Vec<Bytes>,
+    /// The part of this host's files that its node does not see.
+    pub unseen: Option<PathBuf>,
 }
 
 impl Parcel {
-    /// The local files that it reads, each with its name among those that are sent ahead.
+    /// Whether a file has to be carried between this host and the node.
+    pub(super) fn carries(&self, path: &Bytes) -> bool {
+        self.unseen.as_ref().is_some_and(|unseen| path.as_path().starts_with(unseen))
+    }
+
+    pub(super) fn carries_inputs(&self) -> bool {
+        self.inputs().any(|(_, path)| self.carries(path))
+    }
+
+    pub(super) fn carries_outputs(&self) -> bool {
+        let mut outputs = self.start.staging.iter().flat_map(|staging| &staging.outputs);
+        outputs.any(|output| self.carries(&output.target))
+    }
+
+    /// The local files that it reads, each with the name that it has if it is sent ahead.
     pub(super) fn inputs(&self) -> impl Iterator<Item = (String, &Bytes)> {
         let declared = self.start.staging.iter().flat_map(|staging| &staging.inputs);
         let declared = declared.enumerate().map(|(place, file)| (place.to_string(), &file.source));

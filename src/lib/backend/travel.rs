@@ -1,4 +1,4 @@
-//! Moving a job's files to and from a queue whose nodes do not see the submitter's.
+//! Moving a job's files to and from nodes that do not see them.
 //!
 //! Each call fails only if the front end could not be reached, and is then made again. What has
 //! gone wrong for good is in its inner result.
@@ -43,9 +43,12 @@ impl Traveller {
     fn sinks(&self) -> impl Iterator<Item = (String, &Sink)> {
         let streams = &self.parcel.start.streams;
         let sinks = [("out", Some(&streams.stdout)), ("err", streams.stderr.as_ref())];
-        sinks
-            .into_iter()
-            .filter_map(|(ending, sink)| Some((format!("{}.{ending}", self.token), sink?)))
+        sinks.into_iter().filter_map(|(ending, sink)| {
+            Some((
+                format!("{}.{ending}", self.token),
+                sink.filter(|it| self.parcel.carries(&it.path))?,
+            ))
+        })
     }
 }
 
@@ -54,7 +57,7 @@ pub fn send_inputs(session: &Session, job: &Traveller) -> Result<Result<()>> {
     let sent = session.frontend.stream(&line, |file| {
         let mut archive = tar::Builder::new(file);
         archive.sparse(false);
-        for (name, source) in job.parcel.inputs() {
+        for (name, source) in job.parcel.inputs().filter(|(_, path)| job.parcel.carries(path)) {
             let (name, source) = (format!("{}.in/{name}", job.token), job.path(source));
             let added = match fs::metadata(&source).cannot("read", &source)? {
                 found if found.is_dir() => archive.append_dir_all(name, &source),
@@ -164,7 +167,8 @@ impl Mirror {
 /// Fetches some of what the jobs have printed since the last round. Says of each whether that was all.
 pub fn mirror(session: &Session, jobs: &[Traveller]) -> Result<Vec<Result<bool>>> {
     let names = jobs.iter().flat_map(|job| job.sinks().map(|(name, _)| name)).collect_vec();
-    let counted = session.with_files(&[Code::new("wc -c").words(&names)])?.all(1)?[0].reply();
+    let counted =
+        session.with_files(&[Code::new("wc -c /dev/null").words(&names)])?.all(1)?[0].reply();
     let sizes = counted.stdout.lines().filter_map(|line| {
         let (size, name) = line.split_whitespace().collect_tuple()?;
         Some((name, size.parse::<u64>().ok()?))

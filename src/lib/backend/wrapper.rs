@@ -37,7 +37,7 @@ pub struct Package {
 pub fn pack(parcel: &Parcel, token: &str, session: &Session) -> Result<Package> {
     let queue = &session.home().queue;
     let mut request = parcel::request(&parcel.job.description, queue, token, &session.directory);
-    let wrapper = Wrapper { parcel, token, session, travels: queue.is_apart() };
+    let wrapper = Wrapper { parcel, token, session, is_apart: queue.is_apart() };
     let stem = if queue.transfers_files() {
         let named = |endings: &[(&str, bool)]| {
             endings
@@ -46,8 +46,7 @@ pub fn pack(parcel: &Parcel, token: &str, session: &Session) -> Result<Package> 
                 .map(|(ending, _)| format!("{token}.{ending}"))
                 .collect()
         };
-        let (has_script, has_inputs) =
-            (parcel.program.script.is_some(), parcel.inputs().count() > 0);
+        let (has_script, has_inputs) = (parcel.program.script.is_some(), parcel.carries_inputs());
         request.inputs = named(&[("body", true), ("job", has_script), ("in", has_inputs)]);
         request.outputs =
             named(&[("run", true), ("out", true), ("err", true), ("res", parcel.has_outputs())]);
@@ -99,7 +98,7 @@ struct Wrapper<'a> {
     token: &'a str,
     session: &'a Session,
     /// The node does not see the submitter's files.
-    travels: bool,
+    is_apart: bool,
 }
 
 impl Wrapper<'_> {
@@ -145,7 +144,7 @@ impl Wrapper<'_> {
             .filter(|it| !it.0.is_empty())
             .map(Bytes::as_path);
         match &self.session.login {
-            _ if !self.travels => Some(self.parcel.program.directory.as_path().into()),
+            _ if !self.is_apart => Some(self.parcel.program.directory.as_path().into()),
             _ if self.session.home().queue.transfers_files() => asked.map(Path::to_owned),
             login => {
                 let home = &login.as_ref()?.0;
@@ -185,10 +184,11 @@ impl Wrapper<'_> {
                 r#"gm_directory=$gm_stem.d && mkdir -m 700 "$gm_directory" && cd "$gm_directory""#,
             ),
         });
-        let mut sources = self.parcel.inputs().map(|(name, source)| match self.travels {
-            true => own_file(format!("in/{name}")),
-            false => with_node(&source.0),
-        });
+        let mut sources =
+            self.parcel.inputs().map(|(name, source)| match self.parcel.carries(source) {
+                true => own_file(format!("in/{name}")),
+                false => with_node(&source.0),
+            });
         for (input, source) in start.staging.iter().flat_map(|it| &it.inputs).zip(&mut sources) {
             let copy = Code::new("gm_fault=staging && gm_copy ").code(&source);
             steps.push(
@@ -213,7 +213,7 @@ impl Wrapper<'_> {
     fn open(&self, sink: &Sink, ending: &str, descriptor: &'static str) -> Code {
         let append =
             |path: &Code| Code::new("command exec ").then(descriptor).then(">>").code(path);
-        if self.travels {
+        if self.parcel.carries(&sink.path) {
             return append(&own_file(ending));
         }
         let (path, earlier) =
@@ -238,7 +238,7 @@ impl Wrapper<'_> {
     fn deliver(&self) -> Code {
         let outputs = self.parcel.start.staging.iter().flat_map(|it| &it.outputs).enumerate();
         outputs.fold(Code::default(), |code, (place, output)| {
-            let target = if self.travels {
+            let target = if self.parcel.carries(&output.target) {
                 own_file(format!("res/{place}"))
             } else {
                 with_node(&output.target.0)
@@ -264,7 +264,7 @@ impl Wrapper<'_> {
         let variables =
             variables.map(|(name, value)| (name.into(), (value.into(), self.is_the_systems(name))));
         let mut description = self.parcel.job.description.clone();
-        if self.travels {
+        if self.is_apart {
             description.directory = self.directory().map(Bytes::from).or(Some(".".into()));
             description.directives.iter_mut().for_each(|it| it.submit_directory = None);
         }
@@ -329,7 +329,7 @@ impl Wrapper<'_> {
                     script::interpreter(&text.0).unwrap_or(("/bin/sh".as_ref(), None));
                 Code::default().word(interpreter).words(option).then(" ").code(&own_file("job"))
             }
-            None if !self.travels => Code::default().word(program.path.as_os_str()),
+            None if !self.is_apart => Code::default().word(program.path.as_os_str()),
             None => {
                 let name = job.description.executable.as_path();
                 let home = self.session.login.as_ref().zip(name.strip_prefix("~").ok());

@@ -80,8 +80,7 @@ impl Couriers {
                         }
                     }
                 } else {
-                    let parcel = queue
-                        .is_apart()
+                    let parcel = (queue.is_apart() || queue.directory.is_some())
                         .then(|| parcel().inspect_err(|it| log::warn!("{it:#}")).ok());
                     Instruction::Track { attempt, handover, started, parcel: parcel.flatten() }
                 }

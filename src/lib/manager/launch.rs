@@ -120,7 +120,10 @@ impl Launcher {
             queue.ssh.is_none() || is_own(name) || exported.iter().any(|it| it.0 == name)
         };
         let environment = program.environment.iter().filter(goes_along).cloned().collect();
-        Ok(Parcel { job: accepted.clone(), program: program.clone(), start, environment })
+        // A queue is given a directory when its nodes do not see this one.
+        let unseen = queue.directory.as_ref().map(|_| self.control.root().to_owned());
+        let unseen = if queue.is_apart() { Some("/".into()) } else { unseen };
+        Ok(Parcel { job: accepted.clone(), program: program.clone(), start, environment, unseen })
     }
 
     fn prepared(&mut self, id: JobId) -> Result<Arc<Prepared>> {

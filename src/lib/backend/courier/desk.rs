@@ -158,8 +158,7 @@ impl Desk {
     pub fn obey(&mut self, instruction: Instruction) {
         let (id, handover, started, parcel, stage) = match instruction {
             Instruction::Submit(parcel, handover) => {
-                let packs = self.home.queue.is_apart() && parcel.inputs().count() > 0;
-                let stage = if packs { Stage::Packing } else { Stage::Ready };
+                let stage = if parcel.carries_inputs() { Stage::Packing } else { Stage::Ready };
                 (parcel.start.attempt, handover, None, Some(parcel), stage)
             }
             Instruction::Track { attempt, handover, started, parcel } => {
@@ -312,7 +311,9 @@ impl Desk {
         let started = attempt.started.unwrap_or(now);
         let ended = record.end.map_or(now, |(at, _)| at.min(now).max(started));
         let report = Report { attempt: attempt.id, started, ended, outcome };
-        if attempt.started.is_some() && self.home.queue.is_apart() && attempt.parcel.is_some() {
+        if attempt.started.is_some()
+            && attempt.parcel.as_ref().is_some_and(|it| it.unseen.is_some())
+        {
             attempt.stage = Stage::Mirroring(report);
         } else {
             self.report(token, report, Ok(()));

@@ -238,14 +238,15 @@ impl Desk {
     }
 
     fn mirror(&mut self, session: &Arc<Session>) {
-        let polls = self.home.queue.ssh.is_some() && self.is_poll_due(&self.mirrors);
+        let polls = !self.home.queue.transfers_files() && self.is_poll_due(&self.mirrors);
         let ended = self.attempts.iter().filter(|(_, it)| matches!(it.stage, Stage::Mirroring(_)));
         let running = self
             .attempts
             .iter()
             .filter(|(_, it)| polls && it.stage == Stage::Out && it.tracked.record.start.is_some());
         let running = running.sorted_by_key(|(_, it)| it.mirrored);
-        let chosen = ended.chain(running).take(MIRRORS_AT_ONCE);
+        let chosen =
+            ended.chain(running).filter(|(_, it)| it.parcel.is_some()).take(MIRRORS_AT_ONCE);
         let jobs = chosen.filter_map(|(token, attempt)| attempt.traveller(token)).collect_vec();
         if !jobs.is_empty() {
             let errand = move |it: &Session| Ok((travel::mirror(it, &jobs)?, jobs));

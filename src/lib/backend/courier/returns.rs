@@ -90,9 +90,7 @@ impl Desk {
                     (attempt.tracked.id, self.refusal) = (Some(id), Trouble::default());
                     self.turned_away.clear();
                     answered += 1;
-                    if !self.home.queue.is_apart() {
-                        attempt.parcel = None;
-                    }
+                    attempt.parcel.take_if(|parcel| parcel.unseen.is_none());
                 }
                 Answer::Refused => self.end(
                     token,
@@ -207,7 +205,7 @@ impl Desk {
             match (attempt.stage.clone(), result) {
                 (_, Ok(false)) => {}
                 (Stage::Mirroring(_), _) if !job.has_ended => {}
-                (Stage::Mirroring(report), Ok(true)) if job.parcel.has_outputs() => {
+                (Stage::Mirroring(report), Ok(true)) if job.parcel.carries_outputs() => {
                     attempt.stage = Stage::Fetching(report)
                 }
                 (Stage::Mirroring(report), result) => {
