@@ -22,7 +22,7 @@ mod wrapper;
 use std::path::PathBuf;
 
 pub use courier::{Courier, Instruction};
-pub use parcel::{NODE, Parcel, check};
+pub use parcel::{Away, NODE, Parcel, check};
 pub use ssh::Ssh;
 pub use survey::{capacity, detect, detect_here, setup_here};
 

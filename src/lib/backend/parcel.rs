@@ -21,6 +21,14 @@ pub struct Parcel {
     pub environment: Vec<Bytes>,
     /// The part of this host's files that its node does not see.
     pub unseen: Option<PathBuf>,
+    pub away: Option<Away>,
+}
+
+/// For a job that runs in a copy of its own directory.
+pub struct Away {
+    pub home: Bytes,
+    /// The names that are copied back, if they exist.
+    pub results: Vec<Bytes>,
 }
 
 impl Parcel {
@@ -34,19 +42,17 @@ impl Parcel {
     }
 
     pub(super) fn carries_outputs(&self) -> bool {
-        let mut outputs = self.start.staging.iter().flat_map(|staging| &staging.outputs);
-        outputs.any(|output| self.carries(&output.target))
+        self.away.as_ref().is_some_and(|away| !away.results.is_empty() && self.carries(&away.home))
     }
 
     /// The local files that it reads, each with the name that it has if it is sent ahead.
-    pub(super) fn inputs(&self) -> impl Iterator<Item = (String, &Bytes)> {
-        let declared = self.start.staging.iter().flat_map(|staging| &staging.inputs);
-        let declared = declared.enumerate().map(|(place, file)| (place.to_string(), &file.source));
-        declared.chain(self.start.streams.stdin.iter().map(|path| ("stdin".into(), path)))
+    pub(super) fn inputs(&self) -> impl Iterator<Item = (&'static str, &Bytes)> {
+        let own = self.away.iter().map(|away| ("files", &away.home));
+        own.chain(self.start.streams.stdin.iter().map(|path| ("stdin", path)))
     }
 
-    pub(super) fn has_outputs(&self) -> bool {
-        self.start.staging.as_ref().is_some_and(|staging| !staging.outputs.is_empty())
+    pub(super) fn results(&self) -> &[Bytes] {
+        self.away.as_ref().map_or(&[], |away| &away.results)
     }
 }
 

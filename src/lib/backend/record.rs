@@ -26,7 +26,6 @@ pub struct Record {
     undelivered: Option<String>,
     was_signalled: bool,
     fault: Option<Cause>,
-    missing: Vec<String>,
     /// GNU time tells a signal from an exit code; a shell does not.
     signal: Option<u8>,
     timed: Option<Usage>,
@@ -78,7 +77,6 @@ impl Record {
                 ["gridmill", "stopped"] => record.was_signalled = true,
                 ["gridmill", "fault", "staging"] => record.fault = Some(Cause::Staging),
                 ["gridmill", "fault", _] => record.fault = Some(Cause::Start),
-                ["gridmill", "missing", ref name @ ..] => record.missing.push(name.join(" ")),
                 ["gridmill", "undelivered", ref path @ ..] => {
                     record.undelivered = Some(path.join(" "))
                 }
@@ -130,13 +128,12 @@ impl Record {
             (ended.since(*started).as_millis() as u64, self.cpu_ms);
         let usage = self.timed.unwrap_or(Usage { wall_ms, user_ms, system_ms, peak_memory_kb: 0 });
         let signal = self.signal();
-        let (cause, message) = match (&self.undelivered, self.missing.first()) {
-            (Some(place), _) => {
+        let (cause, message) = match &self.undelivered {
+            Some(place) => {
                 (Some(Cause::Staging), Some(format!("{said}; its files are kept in {place}")))
             }
             _ if signal.is_some() => (Some(Cause::Signal), None),
             _ if status != 0 => (Some(Cause::Exit), None),
-            (_, Some(name)) => (Some(Cause::Staging), Some(format!("it did not make {name}"))),
             _ => (None, None),
         };
         let exit_code = signal.is_none().then_some(status);

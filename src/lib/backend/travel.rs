@@ -86,19 +86,10 @@ pub fn fetch_outputs(session: &Session, job: &Traveller) -> Result<Result<()>> {
         let own = &session.home().own;
         let landing = tempfile::tempdir_in(own).cannot("write in", own)?;
         tar::Archive::new(archive).unpack(landing.path()).cannot("unpack its outputs in", own)?;
-        let outputs = job.parcel.start.staging.iter().flat_map(|staging| &staging.outputs);
-        for (place, output) in outputs.enumerate() {
-            let arrived = landing.path().join(&results).join(place.to_string());
-            // The wrapper has reported those that are missing, and makes no links.
-            if arrived.symlink_metadata().is_ok_and(|found| !found.is_symlink()) {
-                files::copy_tree(
-                    &arrived,
-                    &job.path(&output.target.clone().unwrap_or_default()),
-                    files::Links::Skipped,
-                )?;
-            }
-        }
-        Ok(())
+        // The wrapper makes no links.
+        let (arrived, away) = (landing.path().join(&results), job.parcel.away.as_ref());
+        away.filter(|_| !arrived.is_symlink())
+            .map_or(Ok(()), |away| files::move_tree(&arrived, away.home.as_path()))
     });
     keep_unless(session, job, delivered)
 }

@@ -48,8 +48,12 @@ pub fn pack(parcel: &Parcel, token: &str, session: &Session) -> Result<Package> 
         };
         let (has_script, has_inputs) = (parcel.program.script.is_some(), parcel.carries_inputs());
         request.inputs = named(&[("body", true), ("job", has_script), ("in", has_inputs)]);
-        request.outputs =
-            named(&[("run", true), ("out", true), ("err", true), ("res", parcel.has_outputs())]);
+        request.outputs = named(&[
+            ("run", true),
+            ("out", true),
+            ("err", true),
+            ("res", parcel.carries_outputs()),
+        ]);
         Code::new("\"$PWD\"/").value(token)
     } else {
         Code::default().value(session.directory.join(token))
@@ -117,7 +121,7 @@ impl Wrapper<'_> {
             // HTCondor holds a job that lacks one of them.
             body = body.then("\n: >\"$gm_stem.out\" 2>\"$gm_stem.err\"; mkdir \"$gm_stem.res\"");
         }
-        body.then(if self.parcel.has_outputs() {
+        body.then(if !self.parcel.results().is_empty() {
             "\ngm_has_outputs=1"
         } else {
             "\ngm_has_outputs="
@@ -173,9 +177,9 @@ impl Wrapper<'_> {
                 ),
             ]);
         }
-        steps.push(match &start.staging {
-            None => self
-                .directory()
+        steps.push(match &self.parcel.away {
+            None => (start.directory.as_ref().map(|it| it.as_path().into()))
+                .or_else(|| self.directory())
                 .map_or(Code::new(":"), |path| Code::new("cd -P").word(Path::new(".").join(path))),
             Some(_) if scratch.is_some() => {
                 Code::new(r#"gm_directory=$gm_scratch && cd "$gm_directory""#)
@@ -189,10 +193,11 @@ impl Wrapper<'_> {
                 true => own_file(format!("in/{name}")),
                 false => with_node(&source.0),
             });
-        for (input, source) in start.staging.iter().flat_map(|it| &it.inputs).zip(&mut sources) {
-            let copy = Code::new("gm_fault=staging && gm_copy ").code(&source);
+        if let Some(source) = self.parcel.away.as_ref().and_then(|_| sources.next()) {
             steps.push(
-                copy.word(Path::new(".").join(input.name.as_path())).then(" && gm_fault=start"),
+                Code::new("gm_fault=staging && gm_copy ")
+                    .code(&source)
+                    .then(" . && gm_fault=start"),
             );
         }
         steps.push(
@@ -236,17 +241,18 @@ impl Wrapper<'_> {
     }
 
     fn deliver(&self) -> Code {
-        let outputs = self.parcel.start.staging.iter().flat_map(|it| &it.outputs).enumerate();
-        outputs.fold(Code::default(), |code, (place, output)| {
-            let target = if self.parcel.carries(&output.target) {
-                own_file(format!("res/{place}"))
-            } else {
-                with_node(&output.target.clone().unwrap_or_default().0)
-            };
+        let Some(away) = &self.parcel.away else { return Code::default() };
+        let home = match self.parcel.carries(&away.home) {
+            true => own_file("res"),
+            false => Code::default().value(away.home.as_os_str()),
+        };
+        away.results.iter().map(Bytes::as_os_str).fold(Code::default(), |code, name| {
             code.then("    gm_deliver_one")
-                .word(output.name.as_os_str())
+                .word(name)
                 .then(" ")
-                .code(&target)
+                .code(&home)
+                .then("/")
+                .value(name)
                 .then("\n")
         })
     }

@@ -16,9 +16,9 @@ gm_note() {
 gm_copy() {
     gm_said=$(
         if [ -d "$1" ]; then
-            mkdir -p "$2" && cp -RLp "$1/." "$2"
+            mkdir -p "$2" && cp -RLpf "$1/." "$2"
         else
-            gm_make_parent "$2" && cp -p "$1" "$2"
+            gm_make_parent "$2" && cp -pf "$1" "$2"
         fi 2>&1
     ) || { printf '%.400s\n' "$gm_said" >&2; return 1; }
 }
@@ -28,10 +28,7 @@ gm_make_parent() {
 }
 
 gm_deliver_one() {
-    # shellcheck disable=SC3013 # Every shell in use has -ef.
-    if [ ! -e "$gm_directory/$1" ]; then
-        gm_note missing "$1"
-    elif ! [ "$gm_directory/$1" -ef "$2" ] && ! gm_copy "$gm_directory/$1" "$2"; then
+    if [ -e "$gm_directory/$1" ] && ! gm_copy "$gm_directory/$1" "$2"; then
         gm_note undelivered "$gm_directory"
         gm_scratch='' gm_kept=1
     fi

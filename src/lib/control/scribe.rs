@@ -294,10 +294,24 @@ fn spare_the_queue(outcome: Result<()>) -> Result<()> {
     }
 }
 
+impl Control {
+    /// Adds a line to a job's `errors` that belongs to no event, and that a crash may lose.
+    pub fn log_for_job(&self, id: JobId, what: &str) {
+        let line = format!("{} [0] {id} {}\n", crate::sys::now(), printable(what));
+        let write = || append(&self.errors_path(id.job), line.as_bytes());
+        // The scribe may not have come to the job yet.
+        let _ = write().or_else(|_| {
+            files::make_private_dirs(&self.job_directory(id.job)).and_then(|()| write())
+        });
+    }
+}
+
 /// The line of `errors` for a change that a person would want explained.
 fn log_entry(seq: u64, change: &Change) -> Option<String> {
     let what = match &change.event {
-        Event::Abandoned { message, .. } => message.clone(),
+        Event::Abandoned { message, .. } | Event::Delivered { failure: Some(message), .. } => {
+            message.clone()
+        }
         Event::Ended { attempt, outcome, .. } => {
             let cause = outcome.cause?;
             let why = outcome.message.clone();

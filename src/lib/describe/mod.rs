@@ -2,6 +2,7 @@
 //! patterns, sizes and times.
 
 pub mod begin;
+pub mod declared;
 pub mod directives;
 pub mod exports;
 pub mod json;

@@ -136,6 +136,17 @@ pub enum Event {
     Ready {
         not_before: Time,
     },
+    /// The fetching of its inputs begins.
+    Preparing,
+    Prepared,
+    /// The delivery of its outputs is over.
+    Delivered {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        failure: Option<String>,
+        /// A rerun is to repeat only the delivery.
+        #[serde(default, skip_serializing_if = "is_default")]
+        resumable: bool,
+    },
     /// It will never run.
     Abandoned {
         cause: Cause,

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::array::Array;
 use super::{
-    Accepted, ArraySpec, AttemptId, Cause, Change, Counts, Denial, Digest, Event, Gate, JobId,
-    Outcome, Placement, Shape, Span, State, Task, Terms, Time, counted,
+    Accepted, ArraySpec, AttemptId, Cause, Change, Counts, Denial, Digest, Event, Files, Gate,
+    JobId, Outcome, Placement, Shape, Span, State, Task, Terms, Time, counted,
 };
 
 /// How often a job that allows it runs again because its node was lost.
@@ -76,6 +76,7 @@ impl Job {
             state: if description.hold { State::Held } else { State::Queued },
             blocked: description.dependency.is_some(),
             not_before: description.begin.unwrap_or(Time::ZERO),
+            files: if description.has_own_directory() { Files::Due } else { Files::None },
             ..Task::default()
         };
         Job {
@@ -239,19 +240,34 @@ impl Job {
         }
     }
 
-    /// The attempts that workers have.
-    pub fn live_attempts(&self) -> impl Iterator<Item = (AttemptId, &Task)> {
-        let live = self.runs(None).filter(|(_, _, task)| task.live);
-        live.flat_map(move |(span, _, task)| {
+    pub fn has_files(&self) -> bool {
+        self.runs(None).next().is_some_and(|(_, _, task)| task.files != Files::None)
+    }
+
+    pub fn tasks_that(
+        &self,
+        is_meant: impl Fn(&Task) -> bool,
+    ) -> impl Iterator<Item = (JobId, &Task)> {
+        let runs = self.runs(None).filter(move |(_, _, task)| is_meant(task));
+        runs.flat_map(move |(span, _, task)| {
             let indexes = match self.array().zip(span) {
                 Some((spec, span)) => Either::Left(spec.indexes(span).map(Some)),
                 None => Either::Right(std::iter::once(None)),
             };
-            indexes.map(move |index| {
-                let id = JobId { job: self.number, task: index };
-                (AttemptId { id, attempt: task.attempt }, task)
-            })
+            indexes.map(move |index| (JobId { job: self.number, task: index }, task))
         })
+    }
+
+    /// The attempts that workers and batch systems have.
+    pub fn live_attempts(&self) -> impl Iterator<Item = (AttemptId, &Task)> {
+        self.tasks_that(|task| task.live)
+            .map(|(id, task)| (AttemptId { id, attempt: task.attempt }, task))
+    }
+
+    /// When the inputs of one of its tasks are next to be fetched.
+    pub fn next_preparation(&self) -> Option<Time> {
+        let due = self.runs(None).filter(|(_, _, task)| task.is_preparable());
+        self.has_files().then(|| due.map(|(_, _, task)| task.not_before).min()).flatten()
     }
 
     /// The attempt to start next, and the time before which it may not.
@@ -279,6 +295,7 @@ impl Job {
     pub fn startable_count(&self) -> u32 {
         match &self.tasks {
             Tasks::One(task) => task.is_startable().into(),
+            Tasks::Many(array) if self.has_files() => array.startable().count() as u32,
             Tasks::Many(array) => {
                 array.counts.of(State::Queued).saturating_sub(array.gated).min(array.room())
             }

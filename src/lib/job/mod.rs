@@ -33,7 +33,7 @@ pub use indexes::{ArraySpec, MAX_TASKS};
 pub use lifecycle::{Class, Job};
 pub use needs::{Denial, GRANT_VARIABLES, Name, Need, Needs, Per, Terms, check_resource_name};
 pub use shape::{Gpus, Shape};
-pub use task::{State, Task};
+pub use task::{Files, State, Task};
 pub use text::{Bytes, counted, printable, reword_unknown_key, suggestion};
 pub use time::Time;
 pub use wishes::{Notify, RteRequest};

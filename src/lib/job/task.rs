@@ -62,6 +62,20 @@ impl fmt::Display for State {
     }
 }
 
+/// How it stands with a task's own directory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Files {
+    /// It has no such directory.
+    #[default]
+    None,
+    /// Its next attempt needs its inputs fetched.
+    Due,
+    Staged,
+    /// Its program has succeeded, and its outputs are still here.
+    Undelivered,
+}
+
 /// What sets one attempt apart. An array forgets it at the end, so that like tasks merge.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -89,6 +103,7 @@ pub struct Task {
     pub blocked: bool,
     /// A worker or a batch system has the latest attempt, begun or not, and only that can end it.
     pub live: bool,
+    pub files: Files,
     pub cancelling: bool,
     /// Suspended, and waiting for cores to continue on.
     pub continuing: bool,
@@ -102,7 +117,12 @@ pub struct Task {
 impl Task {
     /// Waits for nothing but its time and room on a node.
     pub fn is_startable(&self) -> bool {
-        self.state == State::Queued && !self.blocked && !self.live
+        self.state == State::Queued && !self.blocked && !self.live && self.files != Files::Due
+    }
+
+    /// Waits for nothing but its time and its turn to fetch its inputs.
+    pub fn is_preparable(&self) -> bool {
+        self.state == State::Queued && !self.blocked && !self.live && self.files == Files::Due
     }
 
     pub fn is_gated(&self) -> bool {
@@ -148,7 +168,10 @@ impl Task {
     pub fn accepts(&self, event: &Event) -> bool {
         let state = self.state;
         match event {
-            Event::Hold => state == State::Queued && !self.cancelling,
+            Event::Hold => matches!(state, State::Queued | State::Preparing) && !self.cancelling,
+            Event::Preparing => self.is_preparable(),
+            Event::Prepared => state == State::Preparing,
+            Event::Delivered { .. } => state == State::Finishing,
             Event::Release => state == State::Held,
             Event::Suspend if self.handover().is_some() => false,
             Event::Suspend => (state == State::Running || self.continuing) && !self.cancelling,
@@ -182,6 +205,16 @@ impl Task {
         }
         match event {
             Event::Hold => self.state = State::Held,
+            Event::Preparing => self.state = State::Preparing,
+            Event::Prepared => (self.state, self.files) = (State::Queued, Files::Staged),
+            Event::Delivered { failure, resumable } => {
+                // The first failure is the one that counts.
+                if let Some(message) = failure.as_ref().filter(|_| self.cause.is_none()) {
+                    self.fail_delivery(Cause::Staging, message.clone(), *resumable);
+                }
+                self.details_mut().ended = Some(time);
+                self.settle(None);
+            }
             Event::Release => self.state = State::Queued,
             Event::Suspend => {
                 (self.state, self.continuing) = (State::Suspended, false);
@@ -199,12 +232,21 @@ impl Task {
                 if self.live {
                     (self.cancelling, self.continuing) = (true, false);
                     self.details_mut().message = Some(message);
+                } else if self.state == State::Finishing {
+                    self.fail_delivery(Cause::Cancelled, message, self.cause.is_none());
+                    self.details_mut().ended = Some(time);
+                    self.settle(None);
                 } else {
                     self.end_unstarted(Cause::Cancelled, message, time);
                 }
             }
+            Event::Rerun if self.files == Files::Undelivered => {
+                (self.state, self.files, self.cause) = (State::Finishing, Files::Staged, None);
+                self.details.iter_mut().for_each(|details| details.message = None);
+            }
             Event::Rerun => {
-                *self = Task { attempt: self.attempt, blocked: gated, ..Task::default() }
+                let files = if self.files == Files::None { Files::None } else { Files::Due };
+                *self = Task { attempt: self.attempt, blocked: gated, files, ..Task::default() }
             }
             Event::Ready { not_before } => {
                 self.blocked = false;
@@ -264,6 +306,11 @@ impl Task {
                     _ => self.retries_used = self.retries_used.saturating_add(1),
                 }
                 self.settle(*retry_at);
+                match self.files {
+                    Files::None => {}
+                    _ if self.state.has_ended() => self.state = State::Finishing,
+                    _ => self.files = Files::Due,
+                }
             }
             Event::Restored { task } => *self = (**task).clone(),
             Event::Submitted(_)
@@ -285,6 +332,13 @@ impl Task {
             Some(Box::new(Details { on: Some(on.clone()), message, ..Details::default() }));
         (self.attempt, self.live, self.blocked) = (attempt, true, false);
         (self.cause, self.exit_code, self.signal) = (None, None, None);
+    }
+
+    fn fail_delivery(&mut self, cause: Cause, message: String, resumable: bool) {
+        (self.cause, self.details_mut().message) = (Some(cause), Some(message));
+        if resumable {
+            self.files = Files::Undelivered;
+        }
     }
 
     fn end_unstarted(&mut self, cause: Cause, message: String, time: Time) {
@@ -324,6 +378,7 @@ impl Cause {
             (Cause::Memory, ..) => "ran out of memory".into(),
             (Cause::Start, ..) => "could not be started".into(),
             (Cause::NodeLost, ..) => "its node was lost".into(),
+            (Cause::Staging, ..) => "its files could not be staged".into(),
             (Cause::Dependency, ..) => "its dependency cannot be met".into(),
             _ => self.to_string(),
         }

@@ -97,6 +97,10 @@ pub fn show_megabytes(megabytes: u64) -> String {
     }
 }
 
+pub fn show_bytes(bytes: u64) -> String {
+    indicatif::HumanBytes(bytes).to_string()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

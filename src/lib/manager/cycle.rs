@@ -7,6 +7,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use nix::sys::eventfd::EventFd;
 
+use super::carrier::Carrier;
 use super::couriers::Couriers;
 use super::engine::{Engine, Order};
 use super::launch::Launcher;
@@ -37,6 +38,7 @@ pub struct Core {
     pub links: Vec<Link>,
     local: LocalWorker,
     couriers: Couriers,
+    carrier: Carrier,
     pub switches: Switches,
     /// As the control directory has them.
     job_limits: Vec<Limit>,
@@ -89,6 +91,7 @@ impl Core {
             links: vec![Link::default()],
             local: LocalWorker::new(control, config.node.cgroup.clone()),
             couriers,
+            carrier: Carrier::start(control, config, waker)?,
             switches: control.switches()?,
             job_limits,
             disk_full: false,
@@ -150,6 +153,7 @@ impl Core {
             engine.scheduler.set_coming(node, is_starting && !drained);
         }
         self.couriers.tell(engine, now);
+        self.carrier.tell(engine, now);
         // Jobs started on a full disk would only fail, one after another.
         let room = if engine.is_idle() {
             Ok(())
@@ -200,6 +204,7 @@ impl Core {
             .iter_mut()
             .filter_map(|link| link.channel.as_mut())
             .for_each(|channel| channel.flush());
+        self.carrier.act(&mut self.engine, &mut self.launcher);
         self.keep_local_worker();
     }
 
@@ -283,6 +288,7 @@ impl Core {
         (situation.paused, situation.disk_full) = (self.switches.paused, self.disk_full);
         situation.job_limits.clone_from(&self.engine.account.job_limits);
         situation.shared = self.engine.account.waits(sys::now());
+        situation.staging = self.carrier.progress();
         self.couriers.describe(&self.engine, &mut situation);
         for (load, link) in situation.nodes.iter_mut().zip(&self.links) {
             load.drained = self.switches.drained.get(&load.spec.name).cloned();

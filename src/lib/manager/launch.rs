@@ -1,22 +1,20 @@
 //! Turning an accepted job into what a worker or a courier needs to run one attempt of it.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use crate::backend::{self, Parcel};
+use crate::backend::{self, Away, Parcel};
 use crate::config::Queue;
 use crate::control::Control;
-use crate::describe::directives;
-use crate::describe::pattern::{self, Fields};
 use crate::describe::streams::Streams;
+use crate::describe::{declared, directives};
 use crate::job::{
     Accepted, AttemptId, Bytes, Digest, GRANT_VARIABLES, Input, JobId, Output, Placement,
 };
 use crate::schedule::NodeSpec;
-use crate::wire::worker::{self, Program, Staging, Start};
+use crate::wire::worker::{self, Program, Start};
 
 /// The variables that a job is given. One submitted from inside another must not inherit them.
 const OWN_VARIABLES: [&str; 11] = [
@@ -45,6 +43,12 @@ struct Prepared {
     lines: Option<(Vec<u8>, Vec<u32>)>,
 }
 
+pub struct Declared {
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Output>,
+    pub program: Arc<Program>,
+}
+
 pub struct Launcher {
     control: Control,
     node: NodeSpec,
@@ -57,6 +61,14 @@ pub struct Launcher {
 
 fn variable(name: &str, value: impl AsRef<[u8]>) -> Bytes {
     Bytes([name.as_bytes(), b"=", value.as_ref()].concat())
+}
+
+/// What has to come back from a node. Only a list's job knows what it will name.
+fn results(outputs: Vec<Output>) -> Vec<Bytes> {
+    match outputs.iter().any(|output| output.list) {
+        true => vec![".".into()],
+        false => outputs.into_iter().map(|output| output.name).collect(),
+    }
 }
 
 fn is_own(name: &[u8]) -> bool {
@@ -97,7 +109,7 @@ impl Launcher {
         let expected = directives::variables(description, attempt.id, cores, Some(&node.name));
         start.variables.extend(expected.iter().map(|it| variable(it.name, &it.value.0)));
         start.variables.push(worker::marker(self.control.site_id(), attempt).as_str().into());
-        start.variables.extend(start.staging.iter().map(|it| variable("PWD", &it.directory.0)));
+        start.variables.extend(start.directory.iter().map(|it| variable("PWD", &it.0)));
         if !node.gpus.is_empty() {
             start.variables.push(variable(VISIBLE_GPUS, on.gpus.join(",")));
         }
@@ -123,7 +135,25 @@ impl Launcher {
         // A queue is given a directory when its nodes do not see this one.
         let unseen = queue.directory.as_ref().map(|_| self.control.root().to_owned());
         let unseen = if queue.is_apart() { Some("/".into()) } else { unseen };
-        Ok(Parcel { job: accepted.clone(), program: program.clone(), start, environment, unseen })
+        let is_away = accepted.description.scratch || queue.scratch.is_some() || unseen.is_some();
+        let away = start.directory.clone().filter(|_| is_away).map(|home| {
+            let (_, outputs) = declared::of(accepted, attempt.id);
+            Away { home, results: results(outputs) }
+        });
+        Ok(Parcel {
+            job: accepted.clone(),
+            program: program.clone(),
+            start,
+            environment,
+            unseen,
+            away,
+        })
+    }
+
+    pub fn files(&mut self, id: JobId) -> Result<Declared> {
+        let prepared = self.prepared(id)?;
+        let (inputs, outputs) = declared::of(&prepared.accepted, id);
+        Ok(Declared { inputs, outputs, program: prepared.program.clone() })
     }
 
     fn prepared(&mut self, id: JobId) -> Result<Arc<Prepared>> {
@@ -180,10 +210,10 @@ impl Launcher {
             variables,
             last_argument: line,
             streams: Streams::of(job, id, node, &work_directory),
-            staging: job.description.has_own_directory().then(|| {
-                let directory = work_directory.join(format!("run.{id}.{}", attempt.attempt));
-                Box::new(staging(job, id, node, directory))
-            }),
+            directory: job
+                .description
+                .has_own_directory()
+                .then(|| self.control.own_directory(id).into()),
         })
     }
 
@@ -258,28 +288,4 @@ impl Launcher {
         };
         Ok(Prepared { accepted: Arc::new(accepted), program: Arc::new(program), exported, lines })
     }
-}
-
-/// Patterns are expanded in the paths of its files, but not in its directory's part of them.
-fn staging(job: &Accepted, id: JobId, node: &str, directory: PathBuf) -> Staging {
-    let description = &job.description;
-    let fields = Fields { id, name: &description.name(), user: &job.user, node };
-    let base = description.directory.as_ref().map_or(&[][..], |it| &it.0);
-    let expand = |path: &Bytes| {
-        let (fixed, rest) =
-            path.0.strip_prefix(base).map_or((&[][..], &path.0[..]), |rest| (base, rest));
-        Bytes([fixed, &pattern::expand(rest, &fields)].concat())
-    };
-    let name = |name: &Bytes| Bytes(pattern::expand(&name.0, &Fields { node: "node", ..fields }));
-    let inputs = description.inputs.iter().map(|it| Input {
-        name: name(&it.name),
-        source: expand(&it.source),
-        ..it.clone()
-    });
-    let outputs = description.outputs.iter().map(|it| Output {
-        name: name(&it.name),
-        target: it.target.as_ref().map(expand),
-        ..it.clone()
-    });
-    Staging { directory: directory.into(), inputs: inputs.collect(), outputs: outputs.collect() }
 }

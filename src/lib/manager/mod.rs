@@ -3,6 +3,7 @@
 //! It may be killed at any moment. Everything that it knows is loaded from the control directory
 //! and from its workers, and loading again is also how it reloads and recovers from an error.
 
+mod carrier;
 mod chores;
 mod clients;
 mod couriers;

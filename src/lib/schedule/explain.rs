@@ -107,6 +107,8 @@ pub struct Situation {
     pub shared: Vec<SharedWait>,
     /// The jobs that a batch system has just turned away, and its words.
     pub resting: BTreeMap<u64, String>,
+    /// How far the files of each task that is preparing or finishing have come.
+    pub staging: BTreeMap<JobId, String>,
 }
 
 /// Why the pool withholds what some jobs ask for.
@@ -229,6 +231,9 @@ pub fn explain_own_wait(job: &Job, task: &Task, now: Time) -> Option<String> {
                 None => format!("its begin time is in {left}"),
             }
         }
+        State::Preparing => "fetching its inputs".into(),
+        State::Finishing => "delivering its outputs".into(),
+        State::Queued if task.is_preparable() => "waits its turn to fetch its inputs".into(),
         State::Queued => {
             let limit = job.array()?.throttle.filter(|limit| job.live_count() >= *limit)?;
             format!("the array runs at most {} at once", counted(limit, "task"))

@@ -311,6 +311,7 @@ impl Scheduler {
             job_limits: Vec::new(),
             shared: Vec::new(),
             resting: BTreeMap::new(),
+            staging: BTreeMap::new(),
         }
     }
 }

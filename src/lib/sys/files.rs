@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -140,35 +140,18 @@ pub fn numbered_entries(path: &Path) -> Result<Vec<u64>> {
     Ok(numbers)
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Links {
-    Followed,
-    Skipped,
-}
-
-/// Copies a file, or what a directory holds into another, durably and making what is missing.
-pub fn copy_tree(source: &Path, target: &Path, links: Links) -> Result<()> {
-    // A file that is copied onto itself is emptied.
-    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
-    // Listed first, since the target may lie within the source.
-    let entries: Result<Vec<_>, _> =
-        WalkDir::new(source).follow_links(links == Links::Followed).into_iter().collect();
+/// Moves the files of a tree into another on the same file system, durably. Links are left out.
+pub fn move_tree(source: &Path, target: &Path) -> Result<()> {
+    let entries: Result<Vec<_>, _> = WalkDir::new(source).into_iter().collect();
     for entry in entries.cannot("read", source)? {
-        let within = entry.path().strip_prefix(source)?;
-        let copy = if entry.depth() == 0 { target.to_owned() } else { target.join(within) };
-        if entry.depth() > 0 && entry.path_is_symlink() && links == Links::Skipped {
-            continue;
-        }
-        if entry.path().is_dir() {
-            fs::create_dir_all(&copy).cannot("create", &copy)?;
-        } else if entry.path().is_file() && identity(entry.path()) != identity(&copy) {
-            fs::create_dir_all(parent(&copy)).cannot("create", parent(&copy))?;
-            fs::copy(entry.path(), &copy)
-                .and_then(|_| File::open(&copy)?.sync_data())
-                .cannot("write", &copy)?;
+        let moved = target.join(entry.path().strip_prefix(source)?);
+        if entry.file_type().is_dir() {
+            fs::create_dir_all(&moved).cannot("create", &moved)?;
+        } else if entry.file_type().is_file() {
+            fs::rename(entry.path(), &moved).cannot("write", &moved)?;
         }
     }
-    Ok(())
+    sync_file_system(target)
 }
 
 /// Removes a tree if it is there, including directories that a job has made read-only.

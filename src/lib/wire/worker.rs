@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::describe::streams::Streams;
-use crate::job::{AttemptId, Bytes, Input, Outcome, Output, Time};
+use crate::job::{AttemptId, Bytes, Outcome, Time};
 
 pub const VERSION: u32 = 1;
 
@@ -48,16 +48,9 @@ pub struct Start {
     pub variables: Vec<Bytes>,
     pub last_argument: Option<Bytes>,
     pub streams: Streams,
+    /// Its own, in place of the program's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub staging: Option<Box<Staging>>,
-}
-
-/// For an attempt that runs in a directory of its own.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Staging {
-    pub directory: Bytes,
-    pub inputs: Vec<Input>,
-    pub outputs: Vec<Output>,
+    pub directory: Option<Bytes>,
 }
 
 impl Start {

@@ -8,7 +8,6 @@ mod attempt;
 pub mod shepherd;
 mod slots;
 mod spool;
-mod staging;
 mod streams;
 mod sweep;
 

@@ -19,7 +19,6 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Pid, setsid};
 
 use super::attempt::Attempt;
-use super::staging;
 use super::streams::Streams;
 use crate::describe::script;
 use crate::job::{Bytes, Cause, Outcome};
@@ -105,21 +104,9 @@ impl Shepherd {
         start.restore(&mut self.last_program);
         let program = start.program.clone().context("a start came without a program")?;
         let started = sys::now();
-        // Other jobs need the directories that are made here, whatever this one's mask.
-        let mask = Mode::from_bits_truncate(program.umask) - Mode::S_IRWXU;
-        umask(mask);
-        let brought = start.staging.as_deref().map_or(Ok(()), staging::bring);
-        let outcome = match brought.map(|()| self.launch(&start, &program)) {
-            Ok(Ok(attempt)) => {
-                let mut outcome = self.watch(attempt, &start)?;
-                if let Some(staging) = &start.staging {
-                    umask(mask);
-                    staging::deliver(staging, &mut outcome);
-                }
-                outcome
-            }
-            Ok(Err(error)) => Outcome::failure(Cause::Start, format!("{error:#}")),
-            Err(error) => Outcome::failure(Cause::Staging, format!("{error:#}")),
+        let outcome = match self.launch(&start, &program) {
+            Ok(attempt) => self.watch(attempt, &start)?,
+            Err(error) => Outcome::failure(Cause::Start, format!("{error:#}")),
         };
         self.publish_output(true);
         let report = Report { attempt: start.attempt, started, ended: sys::now(), outcome };
@@ -173,8 +160,9 @@ impl Shepherd {
     }
 
     fn launch(&mut self, start: &Start, program: &Program) -> Result<Attempt> {
-        let directory =
-            start.staging.as_ref().map_or(&program.directory, |it| &it.directory).as_path();
+        // Other jobs need the directories that are made here, whatever this one's mask.
+        umask(Mode::from_bits_truncate(program.umask) - Mode::S_IRWXU);
+        let directory = start.directory.as_ref().unwrap_or(&program.directory).as_path();
         std::env::set_current_dir(directory).cannot("enter the job's directory", directory)?;
         let streams = self.streams.open(start)?;
         let cgroup = self.cgroup.as_ref().filter(|cgroup| cgroup.controls_memory());

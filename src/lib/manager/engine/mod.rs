@@ -6,6 +6,7 @@
 mod account;
 mod batch;
 mod demand;
+mod files;
 mod followers;
 mod gates;
 mod pooling;
@@ -21,6 +22,8 @@ use crate::schedule::{Allowance, Lot, NodeIndex, Pass, Scheduler, Spot};
 use crate::wire::worker::{Begun, Control};
 use account::Account;
 use batch::Outlet;
+use files::Movements;
+pub use files::{Direction, FileOrder, Move};
 use gates::Gates;
 
 /// Finds the jobs that have ended, which the engine does not keep.
@@ -80,6 +83,7 @@ pub struct Engine {
     pub resting: BTreeMap<u64, (Time, String)>,
     timers: BTreeSet<(Time, u64)>,
     gates: Gates,
+    pub movements: Movements,
     /// How long the tasks of arrays that may have followers have lately taken, in milliseconds.
     paces: BTreeMap<u64, u64>,
     /// Jobs whose place in line is out of date.
@@ -208,6 +212,7 @@ impl Engine {
             }
             self.review_gates(now, archive)?;
         }
+        self.tend_files(now, may_start);
         self.tend_followers(now, may_start);
         self.update_line(now);
         if has_planned || !self.account.is_sold_out(now) {
@@ -396,7 +401,9 @@ impl Engine {
                 let tasks = job.startable_count().saturating_sub(claimed).max(1);
                 account.demands.enrol(lot, self.scheduler.rank(number, job.priority, class), tasks);
             }
-            if let Some(old) = std::mem::replace(timer, not_before.filter(|time| *time > now)) {
+            self.movements.changed.extend(job.has_files().then_some(number));
+            let times = not_before.into_iter().chain(job.next_preparation());
+            if let Some(old) = std::mem::replace(timer, times.filter(|time| *time > now).min()) {
                 self.timers.remove(&(old, number));
             }
             self.timers.extend(timer.map(|time| (time, number)));

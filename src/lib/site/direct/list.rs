@@ -61,6 +61,24 @@ impl Rows {
         })
     }
 
+    fn explain_files(
+        &mut self,
+        site: &Direct,
+        job: &Job,
+        index: Option<u32>,
+        doing: &str,
+    ) -> Arc<str> {
+        let id = job.leading_task(index.map(Span::one)).map(|(id, _)| id);
+        match self.situation.get_or_insert_with(|| site.situation()) {
+            Err(why) => why.as_str().into(),
+            Ok(situation) => match id.and_then(|id| situation.staging.get(&id)) {
+                Some(progress) => format!("{doing}: {progress}").into(),
+                None if situation.paused => "the site is paused; run `gridmill resume`".into(),
+                None => doing.into(),
+            },
+        }
+    }
+
     /// What the pool withholds from a task that is to continue, or from the rest of an array.
     fn explain_pool(&mut self, site: &Direct, job: &Job, index: Option<u32>) -> Option<Arc<str>> {
         let (id, task) = job.leading_task(index.map(Span::one))?;
@@ -102,13 +120,24 @@ impl Rows {
         let batch =
             (self.reasons && (handed || eligible)).then(|| self.explain_batch(site, job, task));
         let reason = batch.flatten().unwrap_or(reason);
-        let on = task.placement().filter(|_| array.is_none() && (task.live || state.has_ended()));
+        let is_at_its_files = matches!(state, State::Preparing | State::Finishing)
+            || (task.is_preparable() && task.not_before <= self.now);
+        let reason = match reason {
+            Some(doing) if is_at_its_files && self.reasons => {
+                Some(self.explain_files(site, job, index, &doing))
+            }
+            reason => reason,
+        };
+        let on = task.placement().filter(|_| array.is_none() && (task.live || !state.is_waiting()));
         let asks = self.reasons && task.live && class.terms.is_some();
         let reason = asks.then(|| self.explain_pool(site, job, index)).flatten().or(reason);
         let details = task.details.as_deref().filter(|_| !state.is_waiting());
         let (started, ended) = match array {
             Some(_) => (job.first_started, state.has_ended().then_some(job.changed)),
-            None => (details.and_then(|it| it.started), details.and_then(|it| it.ended)),
+            None => (
+                details.and_then(|it| it.started),
+                details.and_then(|it| it.ended).filter(|_| state.has_ended()),
+            ),
         };
         let result = state.has_ended().then_some(task);
         Some(Row {

@@ -1,0 +1,184 @@
+//! The manager's end of staging: giving errands to the mover, and keeping jobs' own directories.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use anyhow::Result;
+use nix::sys::eventfd::EventFd;
+use walkdir::WalkDir;
+
+use super::engine::{Direction, Engine, FileOrder, Move};
+use super::launch::Launcher;
+use crate::config::Config;
+use crate::control::Control;
+use crate::job::units::show_bytes;
+use crate::job::{JobId, Output, Time, counted};
+use crate::staging::{self, Errand, Failure, Mover, Progress, Work};
+use crate::sys::files::{self, PathContext};
+
+/// Beside a directory: the attempt that it is for, unless that is the first.
+const ATTEMPT_NOTE: &str = "attempt";
+/// Beside a directory: all was delivered, and what is not to be kept may have been removed.
+const DELIVERED_NOTE: &str = "done";
+
+pub struct Carrier {
+    control: Control,
+    mover: Mover,
+    waker: Arc<EventFd>,
+    tell: Sender<(Move, Result<(), Failure>)>,
+    results: Receiver<(Move, Result<(), Failure>)>,
+}
+
+impl Carrier {
+    pub fn start(control: &Control, config: &Config, waker: &Arc<EventFd>) -> Result<Carrier> {
+        let ((tell, results), mover) = (mpsc::channel(), Mover::start(config, control.root())?);
+        Ok(Carrier { control: control.clone(), mover, waker: waker.clone(), tell, results })
+    }
+
+    pub fn tell(&self, engine: &mut Engine, now: Time) {
+        for (ended, result) in self.results.try_iter() {
+            let resumable = result.as_ref().is_err_and(|failure| !failure.is_missing);
+            engine.hear_mover(ended, result.err().map(|failure| failure.message), resumable, now);
+        }
+    }
+
+    pub fn act(&self, engine: &mut Engine, launcher: &mut Launcher) {
+        for order in std::mem::take(&mut engine.movements.orders) {
+            match order {
+                FileOrder::Stop(id) => self.mover.cancel(id),
+                FileOrder::Begin(begun) => {
+                    let (tell, waker) = (self.tell.clone(), self.waker.clone());
+                    // The manager may have loaded afresh since.
+                    let report =
+                        move |result| drop(tell.send((begun, result)).map(|()| waker.write(1)));
+                    if let Err(error) = self.begin(begun, engine, launcher, report.clone()) {
+                        report(Err(Failure { message: format!("{error:#}"), is_missing: false }));
+                    }
+                }
+            }
+        }
+    }
+
+    fn begin(
+        &self,
+        Move { id, direction, .. }: Move,
+        engine: &Engine,
+        launcher: &mut Launcher,
+        report: impl FnOnce(Result<(), Failure>) + Send + 'static,
+    ) -> Result<()> {
+        let Some(job) = engine.job(id.job) else { return Ok(()) };
+        let (declared, directory) = (launcher.files(id)?, self.control.own_directory(id));
+        let mut to_keep = None;
+        let work = match direction {
+            Direction::In { attempt } => {
+                make_ready(&directory, attempt)?;
+                Work::Fetch(declared.inputs)
+            }
+            Direction::Out { .. } if directory.with_added_extension(DELIVERED_NOTE).exists() => {
+                report(Ok(()));
+                return Ok(());
+            }
+            Direction::Out { succeeded } => {
+                to_keep = succeeded.then(|| (directory.clone(), declared.outputs.clone()));
+                Work::Deliver { outputs: declared.outputs, succeeded }
+            }
+        };
+        let control = self.control.clone();
+        let errand = Errand {
+            id,
+            owner: job.class.owner.clone(),
+            priority: job.priority,
+            directory,
+            environment: declared.program.environment.clone(),
+            umask: declared.program.umask,
+            work,
+            log: Arc::new(move |line| control.log_for_job(id, line)),
+        };
+        let done = move |result: Result<(), Failure>| {
+            if let Some((directory, outputs)) = to_keep.filter(|_| result.is_ok())
+                && let Err(error) = prune(&directory, &outputs)
+            {
+                log::warn!("{error:#}");
+            }
+            report(result);
+        };
+        self.mover.begin(errand, Box::new(done));
+        Ok(())
+    }
+
+    pub fn progress(&self) -> BTreeMap<JobId, String> {
+        self.mover.progress().into_iter().map(|(id, progress)| (id, describe(&progress))).collect()
+    }
+}
+
+fn describe(progress: &Progress) -> String {
+    let Progress { files_done, files, bytes_done, bytes, remark } = progress;
+    let total = bytes.map(|all| format!(" of {}", show_bytes(all))).unwrap_or_default();
+    let remark = remark.as_ref().map(|words| format!("; {words}")).unwrap_or_default();
+    format!(
+        "{files_done} of {}, {}{total}{remark}",
+        counted(*files, "file"),
+        show_bytes(*bytes_done)
+    )
+}
+
+/// What an earlier attempt has left goes. What an earlier try for this one has fetched stays.
+fn make_ready(directory: &Path, attempt: u32) -> Result<()> {
+    let (note, parent) = (directory.with_added_extension(ATTEMPT_NOTE), files::parent(directory));
+    files::make_private_dirs(parent)?;
+    if files::read_optional(&note)?.unwrap_or(b"1".into()) == attempt.to_string().as_bytes() {
+        return Ok(());
+    }
+    // Moved here and removed elsewhere, since it may be large.
+    let bin = tempfile::tempdir_in(parent).cannot("write in", parent)?.keep();
+    let stem = directory.file_name().unwrap_or_default().as_encoded_bytes();
+    for entry in fs::read_dir(parent).cannot("list", parent)?.flatten() {
+        let name = entry.file_name();
+        if name
+            .as_encoded_bytes()
+            .strip_prefix(stem)
+            .is_some_and(|rest| rest.is_empty() || rest[0] == b'.')
+        {
+            fs::rename(entry.path(), bin.join(&name)).cannot("move", &entry.path())?;
+        }
+    }
+    std::thread::Builder::new().spawn(move || files::remove_tree(&bin))?;
+    files::replace_durably(&note, attempt.to_string().as_bytes())
+}
+
+/// Leaves only the outputs that are kept for `gm-get`.
+fn prune(directory: &Path, outputs: &[Output]) -> Result<()> {
+    let kept: Vec<PathBuf> = staging::kept(directory, outputs)
+        .iter()
+        .map(|it| directory.join(it).components().collect())
+        .collect();
+    files::replace_durably(&directory.with_added_extension(DELIVERED_NOTE), b"")?;
+    // A link that is kept may lead to anything else here.
+    if kept
+        .iter()
+        .flat_map(|it| WalkDir::new(it).follow_root_links(false))
+        .flatten()
+        .any(|it| it.path_is_symlink())
+    {
+        return Ok(());
+    }
+    let is_kept = |path: &Path| kept.iter().any(|it| path.starts_with(it));
+    let mut entries = WalkDir::new(directory).min_depth(1).into_iter();
+    while let Some(Ok(entry)) = entries.next() {
+        let (path, is_directory) = (entry.path(), entry.file_type().is_dir());
+        if is_kept(path) || !kept.iter().any(|it| it.starts_with(path)) {
+            if is_directory {
+                entries.skip_current_dir();
+            }
+            match () {
+                _ if is_kept(path) => {}
+                _ if is_directory => files::remove_tree(path)?,
+                _ => fs::remove_file(path).cannot("remove", path)?,
+            }
+        }
+    }
+    Ok(())
+}
