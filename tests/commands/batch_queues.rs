@@ -213,10 +213,13 @@ fn results_that_cannot_be_delivered_are_kept() {
     let apart =
         format!("[queue.apart]\nfile_transfer = true\nscan_interval = \"1s\"\n{}", system.stanza());
     let site = site_with(&(system.stanza() + &apart));
-    site.write("plain", "");
-    for queue in ["local", "q", "apart"] {
+    for queue in ["q", "apart"] {
+        // The job puts a file where its own directory on this host should get a directory.
+        let line = format!(
+            "mkdir out; echo precious-{queue} >out/a; touch \"$0/$GRIDMILL_JOB_ID/files/out\""
+        );
         let id = site.ok(&format!(
-            "submit -p {queue} --stage-out out=plain/out sh -c 'echo precious-{queue} >out'"
+            "submit -p {queue} --scratch --stage-out out sh -c '{line}' \"$GRIDMILL_DIR/work/0\""
         ));
         let job = site.await_end(&id);
         assert_eq!(job["cause"], "staging");
@@ -224,7 +227,7 @@ fn results_that_cannot_be_delivered_are_kept() {
         wait_until("its other files are gone", || {
             site.ok("find control -name '*.body'").is_empty()
         });
-        site.ok(&format!("grep -rq precious-{queue} {place}"));
+        site.ok(&format!("grep -rq precious-{queue} {place} && rm -r {place}"));
     }
 }
 

@@ -19,6 +19,7 @@ mod licences;
 mod limits;
 mod listing;
 mod manager;
+mod own_files;
 mod pool_crashes;
 mod pool_mishaps;
 mod pool_policies;

@@ -148,10 +148,11 @@ pub fn move_tree(source: &Path, target: &Path) -> Result<()> {
         if entry.file_type().is_dir() {
             fs::create_dir_all(&moved).cannot("create", &moved)?;
         } else if entry.file_type().is_file() {
+            File::open(entry.path()).and_then(|file| file.sync_data()).cannot("sync", &moved)?;
             fs::rename(entry.path(), &moved).cannot("write", &moved)?;
         }
     }
-    sync_file_system(target)
+    sync_directory(target)
 }
 
 /// Removes a tree if it is there, including directories that a job has made read-only.

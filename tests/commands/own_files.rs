@@ -1,0 +1,114 @@
+//! The life of a job that declares files: preparing, finishing, and running again.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::support::conformance::ending;
+use crate::support::{Site, gated, signal};
+
+fn events(site: &Site, id: &str) -> Vec<String> {
+    let history = site.job(id)["history"].as_array().unwrap().clone();
+    history.iter().map(|step| step["event"].as_str().unwrap().into()).collect()
+}
+
+#[test]
+fn inputs_are_fetched_while_the_cores_are_busy_and_only_after_the_dependency() {
+    let site = Site::new();
+    let wide = site.submit_gated("wide", "-c 2");
+    site.write("early", "1\n");
+    let ready = site.ok("submit --stage-in early cat early");
+    let child = site.ok(&format!("submit --after {wide} --stage-in late cat late"));
+    site.await_reason(&ready, "waits for 1 core");
+    assert_eq!(events(&site, &ready), ["accepted", "preparing", "prepared"]);
+    site.await_reason(&child, "dependency");
+    site.write("early", "changed\n");
+    site.write("late", "2\n");
+    site.open_gate("wide", 0);
+    assert_eq!(site.ok(&format!("gm-wait {ready} {child}; show -o {ready} {child}")), "1\n2");
+}
+
+#[test]
+fn after_a_failed_delivery_a_rerun_only_delivers() {
+    let site = Site::new();
+    site.write("obstacle", "");
+    let id = site.ok("submit --stage-out out=obstacle/out sh -c 'echo ran >>\"$0\"; echo result >out' \"$PWD/runs\"");
+    let child = site.ok(&format!("submit --after {id} true"));
+    assert_eq!(ending(&site, &id), json!(["failed", "staging", 0, null]));
+    assert_eq!(site.await_end(&child)["cause"], "dependency");
+    assert!(site.ok(&format!("show --errors {id}")).contains("obstacle"));
+    site.ok(&format!("rm obstacle; gm-ctl rerun {id}; gm-wait {id}"));
+    assert_eq!([site.read("runs"), site.read("obstacle/out")], ["ran\n", "result\n"]);
+    assert_eq!(site.job(&id)["attempt"], 1);
+
+    site.ok(&format!("gm-ctl rerun {id}; gm-wait {id}"));
+    assert_eq!(site.read("runs"), "ran\nran\n");
+}
+
+#[test]
+fn after_a_missing_input_or_output_a_rerun_runs_the_program() {
+    let site = Site::new();
+    let id = site.ok("submit --hold --stage-in in --stage-out out sh -c '[ $GRIDMILL_ATTEMPT = 1 ] || cp in out'");
+    site.ok(&format!("gm-ctl release {id}"));
+    assert_eq!(ending(&site, &id), json!(["failed", "staging", null, null]));
+    site.write("in", "text\n");
+    site.ok(&format!("gm-ctl rerun {id}"));
+    assert_eq!(ending(&site, &id), json!(["failed", "staging", 0, null]));
+    site.ok(&format!("gm-ctl rerun {id}; gm-wait {id}"));
+    assert_eq!(site.read("out"), "text\n");
+}
+
+#[test]
+fn each_attempt_begins_with_fresh_inputs_and_nothing_else() {
+    let site = Site::new();
+    site.write("in", "clean\n");
+    let line = "ls; cat in; echo spoiled >in; touch litter; [ $GRIDMILL_ATTEMPT = 3 ]";
+    let id = site.ok(&format!("submit --wait --retries 2 --stage-in in sh -c '{line}'"));
+    assert_eq!([site.ok(&format!("show -o {id}")), site.ok("cat in")], ["in\nclean", "clean"]);
+}
+
+#[test]
+fn success_leaves_only_what_is_to_be_kept_and_failure_everything() {
+    let site = Site::new();
+    let job = |status: u8| {
+        let line = format!("mkdir -p a/b; touch a/b/kept a/litter litter; exit {status}");
+        json!({"executable": "sh", "arguments": ["-c", line], "outputs": [{"name": "a/b"}]})
+    };
+    site.write("jobs", format!("{}{}", job(0), job(1)));
+    site.run("submit --wait -f jobs").code(1);
+    let left = |id| site.ok(&format!("cd control/work/0/{id}/files; find . -type f | sort"));
+    assert_eq!([left(1), left(2)], ["./a/b/kept", "./a/b/kept\n./a/litter\n./litter"]);
+}
+
+#[test]
+fn an_array_fetches_each_tasks_inputs_and_only_some_way_ahead() {
+    let site = Site::new();
+    site.ok("mkdir in; for n in $(seq 100); do echo $n >in/$n; done");
+    let gate = gated(site.path("job").to_str().unwrap()).replacen("echo", "cp n copy; echo", 1);
+    let id = site.ok(&format!("submit -a 1-100 --stage-in n=in/%a --stage-out copy=out/%a {gate}"));
+    site.await_reason(&format!("{id}.66"), "waits for 1 core");
+    site.await_reason(&format!("{id}.67"), "waits its turn to fetch its inputs");
+    signal(site.manager_pid().unwrap(), Signal::SIGKILL);
+    site.open_gate("job", 0);
+    site.ok(&format!("gm-wait {id}; diff -r in out"));
+}
+
+#[test]
+fn a_job_that_ends_while_the_manager_is_stopped_delivers_once_it_runs() {
+    let site = Site::new();
+    let gate = gated(site.path("job").to_str().unwrap()).replacen("echo", "touch out; echo", 1);
+    let id = site.ok(&format!("submit --stage-out out {gate}"));
+    site.pid_of("job");
+    site.ok("gridmill stop");
+    site.open_gate("job", 0);
+    site.await_state(&id, "finishing");
+    site.await_reason(&id, "the manager is stopped");
+    site.ok(&format!("cancel {id}"));
+    assert_eq!(ending(&site, &id), json!(["cancelled", "cancelled", 0, null]));
+    site.ok(&format!("gridmill start; gm-ctl rerun {id}; gm-wait {id}"));
+    assert_eq!(
+        (site.job(&id)["attempt"].clone(), fs::exists(site.path("out")).unwrap()),
+        (json!(1), true)
+    );
+}
