@@ -56,6 +56,16 @@ fn an_unknown_name_is_a_partition_only_where_the_default_queue_is_slurm() {
 }
 
 #[test]
+fn a_licence_that_the_pool_lacks_is_slurms_own_in_a_script_for_slurm() {
+    let site = site_with("backend = \"slurm\"\n[resource.ours]\ntotal = 1");
+    site.write("job.sh", "#!/bin/sh\n#SBATCH -L ours,theirs:2\ntrue\n");
+    site.ok("submit --hold job.sh");
+    assert_eq!(site.job("1")["resources"], "ours=1");
+    assert!(site.read("control/jobs/0/1/description").contains("\"--licenses=theirs:2\""));
+    site.fails("submit -p local job.sh", 1, "unknown resource \"theirs\"");
+}
+
+#[test]
 fn a_directive_is_passed_to_its_own_system_or_named_in_a_warning() {
     let system = StandIn::new("pbs");
     let site = site_with(&system.stanza());

@@ -125,7 +125,13 @@ impl Frontend {
         match (!steps.is_empty()).then(|| steps.remove(0)) {
             None => Err(anyhow!(cut)),
             Some(opening) if opening.status != 0 => Err(anyhow!(opening.reply().words())),
-            Some(_) => Ok(Transcript { steps, cut }),
+            Some(opening) => {
+                // What went wrong in `setup` is the likely reason why a command is not found.
+                for step in steps.iter_mut().filter(|step| step.status == 127) {
+                    step.stderr.splice(..0, opening.stderr.iter().copied());
+                }
+                Ok(Transcript { steps, cut })
+            }
         }
     }
 

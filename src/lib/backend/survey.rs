@@ -97,7 +97,8 @@ pub fn capacity(home: Home) -> Result<Option<Capacity>> {
     let session = Session::open(Arc::new(home))?;
     let Some(command) = session.system.capacity() else { return Ok(None) };
     let reply = session.ask(&command)??;
-    if reply.is_ok() && reply.stdout.trim().is_empty() {
+    let may_not_say = session.home().queue.backend == Backend::Script;
+    if may_not_say && reply.is_ok() && reply.stdout.trim().is_empty() {
         return Ok(None);
     }
     let capacity = session.system.read_capacity(&reply).map_err(|_| anyhow!(reply.words()));

@@ -82,7 +82,7 @@ else
     (
         gm_environment 2>/dev/null
         command -v -- "$1" >/dev/null || {
-            printf 'program not found: %s\n' "$1" >>"$gm_record"
+            printf 'program not found: %s, on node %s\n' "$1" "$gm_node" >>"$gm_record"
             gm_note fault start
             exit 127
         }

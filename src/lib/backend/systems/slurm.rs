@@ -16,7 +16,12 @@ use crate::config::Queue;
 const HOPELESS: [&str; 3] = ["PartitionConfig", "BadConstraints", "DependencyNeverSatisfied"];
 
 const COMPLAINTS: Complaints = Complaints {
-    unreachable: &["(connect failure)", "DNS SRV lookup", "configuration source"],
+    unreachable: &[
+        "(connect failure)",
+        "DNS SRV lookup",
+        "configuration source",
+        "process configuration file",
+    ],
     unclear: &[
         "Socket timed out",
         "Unable to contact slurm controller",

@@ -39,6 +39,12 @@ pub fn init(mut control: Control, options: Options, console: &mut Console) -> Re
     let label = host
         .map(|host| host.split('.').next().filter(|it| it.parse::<u8>().is_err()).unwrap_or(host));
     let name = name.or(label.filter(|it| check_name(it).is_ok()).map(str::to_owned));
+    // ssh is run in another directory.
+    let anchored = |word: String| match std::path::absolute(&word) {
+        Ok(path) if path.is_file() => path.to_string_lossy().into(),
+        _ => word,
+    };
+    let ssh_option = ssh_option.into_iter().map(anchored).collect_vec();
     let ssh_options = Some(ssh_option).filter(|options| !options.is_empty());
     let mut queue = Queue { backend: Backend::Slurm, ssh, ssh_options, ..Queue::default() };
     queue.validate()?;

@@ -177,6 +177,7 @@ fn cancel_handed(control: &Control, console: &mut Console) -> Result<()> {
         control.set_stopped(false)?;
         gm_ctl::request(site, Action::Cancel, Selection::of(ids), console)?;
         presence::wake(control)?;
+        console.say("waiting for the batch systems; `queue` says what holds them up");
         let gone = wait::until(PATIENCE, || {
             ensure!(signals.received().next().is_none(), "interrupted; the manager goes on");
             handed(site).map(|ids| ids.is_empty().then_some(()))

@@ -89,7 +89,7 @@ pub struct Options {
     #[arg(short = 'D', long, value_name = "DIR", value_hint = clap::ValueHint::DirPath, help_heading = FILES)]
     chdir: Option<PathBuf>,
     /// A list of ALL (the default), NONE, NAME and NAME=VALUE; without ALL, only those named and
-    /// HOME, USER, LOGNAME, SHELL and a plain PATH
+    /// HOME, USER, LOGNAME, SHELL and a plain PATH. Over ssh, only those named go along
     #[arg(long, value_name = "LIST", help_heading = FILES)]
     export: Vec<OsString>,
     /// Run it in a directory of its own, with a copy of this file or directory; may be repeated

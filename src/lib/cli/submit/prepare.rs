@@ -127,7 +127,12 @@ impl Preparer {
             self.directories.insert(directory.clone());
         }
         for pattern in job.stdout.iter().chain(&job.stderr) {
-            check_output(&directory, &in_our_notation(job, pattern))?;
+            let checked = check_output(&directory, &in_our_notation(job, pattern));
+            if reach.here {
+                checked
+            } else {
+                checked.context("output comes back to this host; -o and -e name files here")
+            }?;
         }
         // A job that it depends on may be what makes the file.
         if job.dependency.is_none() && !job.hold {

@@ -248,7 +248,7 @@ impl Plan<'_> {
                 Ok("needs no telling to continue".into())
             }
             (Action::Hold, State::Running) => {
-                Err("is running, so it cannot be held; use suspend".into())
+                Err("is running, so it cannot be held; use suspend if it runs on this host".into())
             }
             (Action::Suspend, State::Queued) => {
                 Err("is queued, so it cannot be suspended; use hold".into())

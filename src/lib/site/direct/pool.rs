@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use itertools::Itertools;
 
 use super::{Direct, SITUATION_PATIENCE, Settings};
-use crate::job::{Description, JobId, Terms};
+use crate::job::{Description, Dialect, JobId, Need, Terms};
 use crate::ledger::{Ask, DEFAULT_PROJECT, Ledger, Operation, Size};
 use crate::pool::{self, Membership, Pool};
 use crate::site::presence::{self, Presence};
@@ -32,8 +32,9 @@ impl Requests {
         &mut self,
         site: &Direct,
         settings: &Settings,
-        job: &Description,
+        job: &mut Description,
         node_cores: u32,
+        goes_to_slurm: bool,
     ) -> Result<Option<Arc<Terms>>> {
         let Some(needs) = job.resources.clone() else { return Ok(None) };
         let (ledger, errors) = match &mut self.ledger {
@@ -48,6 +49,24 @@ impl Requests {
                 unread.insert((answer.ledger, declared.errors))
             }
         };
+        // A script for Slurm may well mean that cluster's own licences.
+        let is_for_slurm = job.directives.as_ref().is_some_and(|it| it.dialect == Dialect::Slurm);
+        let is_foreign = |need: &Need| ledger.settings(&need.name).is_err();
+        let mut needs = needs;
+        if goes_to_slurm
+            && is_for_slurm
+            && needs.choices().len() == 1
+            && needs.all().any(is_foreign)
+        {
+            let foreign = needs.all().filter(|need| is_foreign(need));
+            let licences = foreign.map(|need| format!("{}:{}", need.name, need.amount)).join(",");
+            job.batch_options.push(format!("--licenses={licences}"));
+            needs = needs.rewrite(|need| (!is_foreign(need)).then(|| need.clone()));
+            job.resources = Some(needs.clone()).filter(|needs| !needs.is_empty());
+            if job.resources.is_none() {
+                return Ok(None);
+            }
+        }
         let shape = job.shape();
         let cores = if shape.exclusive { node_cores } else { shape.cores };
         let ask = Ask {

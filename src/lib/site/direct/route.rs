@@ -86,6 +86,10 @@ pub(super) fn fit<'a>(
         ));
     }
     if let Some(partition) = partition {
+        let is_near = |name: &&String| strsim::damerau_levenshtein(name, partition) == 1;
+        warnings.extend(config.queue.keys().find(is_near).map(|name| {
+            format!("taking {partition:.80?} for a partition; did you mean queue {name:?}?")
+        }));
         job.partition.get_or_insert_with(|| partition.into());
     }
     // A script for this very system means the partition also when a flag has chosen the queue.
@@ -117,7 +121,7 @@ pub(super) fn fit<'a>(
         }
     }
     ensure!(!taken.is_empty(), anyhow!(refusals.join("; ")));
-    warnings.extend(refusals);
+    warnings.extend(refusals.iter().map(|why| format!("a queue is left out: {why}")));
     let queues = taken.iter().map(|name| config.queue(name)).collect::<Result<Vec<_>>>()?;
     job.queue = Some(taken.join(","));
     warnings.extend(unused_options(job, &queues));

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::pool::Requests;
 use super::{Direct, Settings, route};
 use crate::backend;
+use crate::config::Backend;
 use crate::control::{Blob, Journal, View};
 use crate::job::{
     Accepted, Bytes, Change, Condition, Description, Digest, Event, JobId, MAX_TASKS, Parent,
@@ -93,7 +94,8 @@ impl Direct {
                 parents.check(&mut description, jobs.len())?;
                 let is_local = queues.iter().any(|queue| !queue.is_batch());
                 let whole_node = if is_local { node.cores } else { description.shape().cores };
-                requests.settle(self, settings, &description, whole_node)
+                let is_slurm = queues.iter().all(|queue| queue.backend == Backend::Slurm);
+                requests.settle(self, settings, &mut description, whole_node, is_slurm)
             };
             let checked = check();
             let terms = if several {
