@@ -192,15 +192,34 @@ fn a_job_runs_in_the_nodes_scratch_which_is_then_removed() {
 }
 
 #[test]
+fn the_nodes_of_a_queue_with_its_own_directory_are_never_sent_to_the_control_directory() {
+    let system = StandIn::new("pbs");
+    let site = Site::new();
+    site.configure(&config_with(&format!(
+        "{}directory = {:?}",
+        system.stanza(),
+        site.path("shared")
+    )));
+    site.write("in", "text\n");
+    let line = "sh -c 'cat in | tee out; readlink /proc/self/fd/2; pwd -P'";
+    let printed = site.ok(&format!("submit --attach --stage-in in --stage-out out {line}"));
+    assert!(printed.matches("/shared/").count() == 2 && printed.starts_with("text\n"), "{printed}");
+    assert_eq!(site.read("out"), "text\n");
+}
+
+#[test]
 fn results_that_cannot_be_delivered_are_kept() {
     let system = StandIn::new("htcondor");
     let apart =
         format!("[queue.apart]\nfile_transfer = true\nscan_interval = \"1s\"\n{}", system.stanza());
     let site = site_with(&(system.stanza() + &apart));
-    site.write("plain", "");
-    for queue in ["local", "q", "apart"] {
+    for queue in ["q", "apart"] {
+        // The job puts a file where its own directory on this host should get a directory.
+        let line = format!(
+            "mkdir out; echo precious-{queue} >out/a; touch \"$0/$GRIDMILL_JOB_ID/files/out\""
+        );
         let id = site.ok(&format!(
-            "submit -p {queue} --stage-out out=plain/out sh -c 'echo precious-{queue} >out'"
+            "submit -p {queue} --scratch --stage-out out sh -c '{line}' \"$GRIDMILL_DIR/work/0\""
         ));
         let job = site.await_end(&id);
         assert_eq!(job["cause"], "staging");
@@ -208,7 +227,7 @@ fn results_that_cannot_be_delivered_are_kept() {
         wait_until("its other files are gone", || {
             site.ok("find control -name '*.body'").is_empty()
         });
-        site.ok(&format!("grep -rq precious-{queue} {place}"));
+        site.ok(&format!("grep -rq precious-{queue} {place} && rm -r {place}"));
     }
 }
 

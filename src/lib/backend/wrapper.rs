@@ -37,7 +37,7 @@ pub struct Package {
 pub fn pack(parcel: &Parcel, token: &str, session: &Session) -> Result<Package> {
     let queue = &session.home().queue;
     let mut request = parcel::request(&parcel.job.description, queue, token, &session.directory);
-    let wrapper = Wrapper { parcel, token, session, travels: queue.is_apart() };
+    let wrapper = Wrapper { parcel, token, session, is_apart: queue.is_apart() };
     let stem = if queue.transfers_files() {
         let named = |endings: &[(&str, bool)]| {
             endings
@@ -46,11 +46,14 @@ pub fn pack(parcel: &Parcel, token: &str, session: &Session) -> Result<Package> 
                 .map(|(ending, _)| format!("{token}.{ending}"))
                 .collect()
         };
-        let (has_script, has_inputs) =
-            (parcel.program.script.is_some(), parcel.inputs().count() > 0);
+        let (has_script, has_inputs) = (parcel.program.script.is_some(), parcel.carries_inputs());
         request.inputs = named(&[("body", true), ("job", has_script), ("in", has_inputs)]);
-        request.outputs =
-            named(&[("run", true), ("out", true), ("err", true), ("res", parcel.has_outputs())]);
+        request.outputs = named(&[
+            ("run", true),
+            ("out", true),
+            ("err", true),
+            ("res", parcel.carries_outputs()),
+        ]);
         Code::new("\"$PWD\"/").value(token)
     } else {
         Code::default().value(session.directory.join(token))
@@ -81,9 +84,11 @@ fn with_variables(text: &str) -> Code {
             piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len());
         let braced = piece.strip_prefix('{').and_then(|inner| inner.split_once('}'));
         match braced.unwrap_or(piece.split_at(bare)) {
-            (name, rest) if is_variable_name(name.as_ref()) => {
-                code.then("\"${").value(name).then(":?}\"").value(rest)
-            }
+            (name, rest) if is_variable_name(name.as_ref()) => code
+                .then("\"${")
+                .value(name)
+                .then(":?is not set, and is part of scratch}\"")
+                .value(rest),
             _ => code.value(format!("${piece}")),
         }
     })
@@ -99,7 +104,7 @@ struct Wrapper<'a> {
     token: &'a str,
     session: &'a Session,
     /// The node does not see the submitter's files.
-    travels: bool,
+    is_apart: bool,
 }
 
 impl Wrapper<'_> {
@@ -118,7 +123,7 @@ impl Wrapper<'_> {
             // HTCondor holds a job that lacks one of them.
             body = body.then("\n: >\"$gm_stem.out\" 2>\"$gm_stem.err\"; mkdir \"$gm_stem.res\"");
         }
-        body.then(if self.parcel.has_outputs() {
+        body.then(if !self.parcel.results().is_empty() {
             "\ngm_has_outputs=1"
         } else {
             "\ngm_has_outputs="
@@ -145,7 +150,7 @@ impl Wrapper<'_> {
             .filter(|it| !it.0.is_empty())
             .map(Bytes::as_path);
         match &self.session.login {
-            _ if !self.travels => Some(self.parcel.program.directory.as_path().into()),
+            _ if !self.is_apart => Some(self.parcel.program.directory.as_path().into()),
             _ if self.session.home().queue.transfers_files() => asked.map(Path::to_owned),
             login => {
                 let home = &login.as_ref()?.0;
@@ -174,9 +179,9 @@ impl Wrapper<'_> {
                 ),
             ]);
         }
-        steps.push(match &start.staging {
-            None => self
-                .directory()
+        steps.push(match &self.parcel.away {
+            None => (start.directory.as_ref().map(|it| it.as_path().into()))
+                .or_else(|| self.directory())
                 .map_or(Code::new(":"), |path| Code::new("cd -P").word(Path::new(".").join(path))),
             Some(_) if scratch.is_some() => {
                 Code::new(r#"gm_directory=$gm_scratch && cd "$gm_directory""#)
@@ -185,14 +190,16 @@ impl Wrapper<'_> {
                 r#"gm_directory=$gm_stem.d && mkdir -m 700 "$gm_directory" && cd "$gm_directory""#,
             ),
         });
-        let mut sources = self.parcel.inputs().map(|(name, source)| match self.travels {
-            true => own_file(format!("in/{name}")),
-            false => with_node(&source.0),
-        });
-        for (input, source) in start.staging.iter().flat_map(|it| &it.inputs).zip(&mut sources) {
-            let copy = Code::new("gm_fault=staging && gm_copy ").code(&source);
+        let mut sources =
+            self.parcel.inputs().map(|(name, source)| match self.parcel.carries(source) {
+                true => own_file(format!("in/{name}")),
+                false => with_node(&source.0),
+            });
+        if let Some(source) = self.parcel.away.as_ref().and_then(|_| sources.next()) {
             steps.push(
-                copy.word(Path::new(".").join(input.name.as_path())).then(" && gm_fault=start"),
+                Code::new("gm_fault=staging && gm_copy ")
+                    .code(&source)
+                    .then(" . && gm_fault=start"),
             );
         }
         steps.push(
@@ -213,7 +220,7 @@ impl Wrapper<'_> {
     fn open(&self, sink: &Sink, ending: &str, descriptor: &'static str) -> Code {
         let append =
             |path: &Code| Code::new("command exec ").then(descriptor).then(">>").code(path);
-        if self.travels {
+        if self.parcel.carries(&sink.path) {
             return append(&own_file(ending));
         }
         let (path, earlier) =
@@ -236,17 +243,18 @@ impl Wrapper<'_> {
     }
 
     fn deliver(&self) -> Code {
-        let outputs = self.parcel.start.staging.iter().flat_map(|it| &it.outputs).enumerate();
-        outputs.fold(Code::default(), |code, (place, output)| {
-            let target = if self.travels {
-                own_file(format!("res/{place}"))
-            } else {
-                with_node(&output.target.clone().unwrap_or_default().0)
-            };
+        let Some(away) = &self.parcel.away else { return Code::default() };
+        let home = match self.parcel.carries(&away.home) {
+            true => own_file("res"),
+            false => Code::default().value(away.home.as_os_str()),
+        };
+        away.results.iter().map(Bytes::as_os_str).fold(Code::default(), |code, name| {
             code.then("    gm_deliver_one")
-                .word(output.name.as_os_str())
+                .word(name)
                 .then(" ")
-                .code(&target)
+                .code(&home)
+                .then("/")
+                .value(name)
                 .then("\n")
         })
     }
@@ -264,7 +272,7 @@ impl Wrapper<'_> {
         let variables =
             variables.map(|(name, value)| (name.into(), (value.into(), self.is_the_systems(name))));
         let mut description = self.parcel.job.description.clone();
-        if self.travels {
+        if self.is_apart {
             description.directory = self.directory().map(Bytes::from).or(Some(".".into()));
             description.directives.iter_mut().for_each(|it| it.submit_directory = None);
         }
@@ -329,7 +337,7 @@ impl Wrapper<'_> {
                     script::interpreter(&text.0).unwrap_or(("/bin/sh".as_ref(), None));
                 Code::default().word(interpreter).words(option).then(" ").code(&own_file("job"))
             }
-            None if !self.travels => Code::default().word(program.path.as_os_str()),
+            None if !self.is_apart => Code::default().word(program.path.as_os_str()),
             None => {
                 let name = job.description.executable.as_path();
                 let home = self.session.login.as_ref().zip(name.strip_prefix("~").ok());
@@ -350,6 +358,8 @@ mod tests {
     fn only_variables_are_expanded_in_a_scratch_directory() {
         let code = with_variables("$TMPDIR/a b/${USER}x/$(id)/$");
         let expected = r#"''"${TMPDIR:?}"'/a b/'"${USER:?}"x/'$(id)/''$'"#;
-        assert_eq!(String::from_utf8_lossy(code.as_bytes()), expected);
+        let code = String::from_utf8_lossy(code.as_bytes())
+            .replace("is not set, and is part of scratch", "");
+        assert_eq!(code, expected);
     }
 }
