@@ -8,6 +8,7 @@ packages=(
     bindfs cron fish git gridengine-client gridengine-exec gridengine-master hostname iproute2 mandoc
     mount munge openssh-client openssh-server passwd python3-venv slurm-wlm strace systemd time
     util-linux zsh
+    environment-modules
 )
 snakemake=(snakemake==9.27.2 snakemake-executor-plugin-cluster-generic==1.0.9)
 venv=$PWD/target/snakemake

@@ -16,6 +16,8 @@ mod control;
 mod backend;
 mod pool;
 
+mod rte;
+
 mod sys;
 
 mod wire;

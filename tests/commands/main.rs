@@ -27,4 +27,5 @@ mod pool_run;
 mod pool_sharing;
 mod pool_sources;
 mod requests;
+mod runtime_environments;
 mod submitting;

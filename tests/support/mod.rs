@@ -7,6 +7,7 @@ pub mod background;
 pub mod clusters;
 pub mod conformance;
 pub mod diary;
+pub mod rte;
 pub mod slurm;
 pub mod sshd;
 pub mod standin;

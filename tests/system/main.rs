@@ -19,6 +19,7 @@ mod licence_corpus;
 mod manuals;
 mod mount;
 mod pool;
+mod runtime_environments;
 mod script_corpus;
 mod shared_file_system;
 mod slurm_licences;

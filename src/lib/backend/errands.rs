@@ -173,7 +173,7 @@ pub fn tidy(session: &Session, attempts: &[(String, bool)]) -> Result<()> {
             // The body goes first, since without it no wrapper starts.
             code = code
                 .then("\nset -- \"$@\"")
-                .words(named(&["body", "sh", "sub", "job", "log", "in"]));
+                .words(named(&["body", "sh", "sub", "job", "rte", "run.said", "log", "in"]));
             code = code.words(named(if *has_fence { &[] } else { &["run"] }));
             code = code
                 .then("\n[ -e")

@@ -11,7 +11,6 @@ mod pace;
 mod parcel;
 mod record;
 mod session;
-mod shell;
 mod ssh;
 mod survey;
 mod systems;
@@ -28,6 +27,7 @@ pub use survey::{capacity, detect, detect_here, setup_here};
 
 use crate::config::Queue;
 use crate::job::Digest;
+use crate::sys::shell;
 
 /// A batch queue, and its place in a control directory.
 #[derive(Clone)]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use crate::job::{Cause, Outcome, Time, Usage};
+use crate::rte::Failure;
 
 /// What is written instead, by a courier that gets there before the wrapper.
 pub const FENCE: &str = "gridmill fenced";
@@ -26,6 +27,8 @@ pub struct Record {
     undelivered: Option<String>,
     was_signalled: bool,
     fault: Option<Cause>,
+    /// What its runtime environments reported.
+    failure: Option<Failure>,
     missing: Vec<String>,
     /// GNU time tells a signal from an exit code; a shell does not.
     signal: Option<u8>,
@@ -78,6 +81,7 @@ impl Record {
                 ["gridmill", "stopped"] => record.was_signalled = true,
                 ["gridmill", "fault", "staging"] => record.fault = Some(Cause::Staging),
                 ["gridmill", "fault", _] => record.fault = Some(Cause::Start),
+                ["gridmill", "failed", ..] => record.failure = Failure::parse(line),
                 ["gridmill", "missing", ref name @ ..] => record.missing.push(name.join(" ")),
                 ["gridmill", "undelivered", ref path @ ..] => {
                     record.undelivered = Some(path.join(" "))
@@ -140,7 +144,11 @@ impl Record {
             _ => (None, None),
         };
         let exit_code = signal.is_none().then_some(status);
-        Some(Outcome { cause, exit_code, signal, message, usage: Some(usage) })
+        let mut outcome = Outcome { cause, exit_code, signal, message, usage: Some(usage) };
+        if let Some(failure) = self.failure.clone() {
+            failure.amend(&mut outcome);
+        }
+        Some(outcome)
     }
 }
 

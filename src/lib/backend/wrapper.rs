@@ -20,6 +20,7 @@ use crate::job::Bytes;
 
 /// What batch commands are run with, besides what a session found.
 const OUR_VARIABLES: [&str; 2] = ["LC_ALL", "OLDPWD"];
+const THROUGH_RTE: &str = r#" /bin/sh "$gm_stem.rte" "$gm_stem.run" "$gm_forwarded""#;
 const THROUGH_ENV: &str = r#"    [ -z "$gm_timed" ] || {
         trap '' HUP INT TERM XCPU USR1 USR2
         set -- /usr/bin/time -a -o "$gm_record" -f 'gridmill used %e %U %S %M' "$@"
@@ -49,6 +50,7 @@ pub fn pack(parcel: &Parcel, token: &str, session: &Session) -> Result<Package> 
         let (has_script, has_inputs) =
             (parcel.program.script.is_some(), parcel.inputs().count() > 0);
         request.inputs = named(&[("body", true), ("job", has_script), ("in", has_inputs)]);
+        request.inputs.extend(named(&[("rte", parcel.program.rte.is_some())]));
         request.outputs =
             named(&[("run", true), ("out", true), ("err", true), ("res", parcel.has_outputs())]);
         Code::new("\"$PWD\"/").value(token)
@@ -61,6 +63,7 @@ pub fn pack(parcel: &Parcel, token: &str, session: &Session) -> Result<Package> 
     let mut files = vec![("sh", [head.as_bytes(), call.as_bytes()].concat())];
     files.push(("body", wrapper.body().as_bytes().into()));
     files.extend(parcel.program.script.iter().map(|text| ("job", text.0.clone())));
+    files.extend(parcel.program.rte.iter().map(|(text, _)| ("rte", text.0.clone())));
     files.extend(submission.submit_file.map(|text| ("sub", text.into())));
     Ok(Package { files, command: submission.command })
 }
@@ -130,6 +133,7 @@ impl Wrapper<'_> {
         .then("}\n")
         .code(&self.environment())
         .then("set --")
+        .then(if self.parcel.program.rte.is_some() { THROUGH_RTE } else { "" })
         .code(&self.command())
         .then("\n")
         .then(include_str!("wrapper.sh"))

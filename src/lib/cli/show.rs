@@ -206,6 +206,7 @@ fn describe(detail: &Detail) -> Table {
         ("needs", Some(format!("{shape}{}", limit.unwrap_or_default()))),
         ("resources", row.resources.as_ref().map(ToString::to_string)),
         ("granted", joined(granted.map(|(name, amount)| format!("{name}={amount}")).collect())),
+        ("rte", joined(detail.runtime_environments.iter().map(|it| it.name.clone()).collect())),
         ("dependency", detail.dependency.clone()),
         ("begin", detail.begin.map(|time| local_time(time).to_string())),
         ("runs again", joined(again.into_iter().flatten().collect())),

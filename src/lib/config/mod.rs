@@ -5,6 +5,7 @@ mod limit;
 mod policies;
 mod queue;
 mod resource;
+mod rte;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,9 +20,12 @@ pub use limit::{Consumers, Limit};
 pub use policies::Policies;
 pub use queue::Queue;
 pub use resource::{Policy, Reports, Resource, Source};
+pub use rte::RteSettings;
 pub use values::{Cgroup, GpuList, LogLevel, Megabytes, Period, Seconds};
 
-use crate::job::{Name, check_resource_name, printable, reword_unknown_key, suggestion};
+use crate::job::{
+    Name, RteRequest, check_resource_name, printable, reword_unknown_key, suggestion,
+};
 
 /// The queue that exists without being configured.
 const LOCAL_QUEUE: &str = "local";
@@ -39,6 +43,13 @@ pub struct Config {
     pub elim_dir: Option<PathBuf>,
     /// An `lsb.globalpolicies`, besides the one in the pool's directory.
     pub policy_file: Option<PathBuf>,
+    /// Where runtime environments are found, if not in the control directory.
+    pub rte_dirs: Option<Vec<PathBuf>>,
+    /// Added to every job, each with its arguments.
+    pub default_rtes: Vec<String>,
+    /// For stage 0 of one script.
+    pub rte_timeout: Period,
+    pub rte: BTreeMap<String, RteSettings>,
     pub node: Node,
     pub queue: BTreeMap<String, Queue>,
     pub resource: BTreeMap<Name, Resource>,
@@ -66,6 +77,10 @@ impl Default for Config {
             pool: None,
             elim_dir: None,
             policy_file: None,
+            rte_dirs: None,
+            default_rtes: Vec::new(),
+            rte_timeout: Period(30),
+            rte: BTreeMap::new(),
             node: Node::default(),
             resource: BTreeMap::new(),
             queue: BTreeMap::from([(LOCAL_QUEUE.into(), Queue::default())]),
@@ -127,10 +142,15 @@ impl Config {
         if let Some(pool) = self.pool.as_ref().map(|path| path.to_string_lossy()) {
             ensure!(!pool.is_empty() && !pool.contains("://"), "pool must name a directory");
         }
+        for default in &self.default_rtes {
+            default
+                .parse::<RteRequest>()
+                .with_context(|| format!("default_rtes: {default:.80?}"))?;
+        }
+        ensure!(self.rte_timeout.0 > 0, "rte_timeout must be at least 1s");
         let scripts = self.resource.values().map(|resource| &resource.script);
-        for path in
-            [&self.pool, &self.elim_dir, &self.policy_file].into_iter().chain(scripts).flatten()
-        {
+        let paths = [&self.pool, &self.elim_dir, &self.policy_file].into_iter().chain(scripts);
+        for path in paths.flatten().chain(self.rte_dirs.iter().flatten()) {
             ensure!(
                 !path.starts_with("~"),
                 "{}: write the home directory out, not as ~",

@@ -31,6 +31,8 @@ pub struct Queue {
     pub default_memory: Option<Megabytes>,
     pub default_gpus: Option<Gpus>,
     pub default_time: Option<Seconds>,
+    /// It runs only the programs of these runtime environments.
+    pub allowed_rtes: Option<Vec<String>>,
 
     // The rest concerns batch systems.
     pub partition: Option<String>,
@@ -177,6 +179,9 @@ impl Queue {
             self.max_memory != Some(Megabytes(0)),
             "max_memory is 0; leave it out for no limit"
         );
+        if let Some(allowed) = &self.allowed_rtes {
+            ensure!(!allowed.is_empty(), "allowed_rtes is empty; max_running = 0 closes a queue");
+        }
         let mut plain = Description::default();
         self.fill_in(&mut plain);
         if let Err(why) = self.admit(&plain.shape()) {

@@ -260,6 +260,7 @@ fn stand_in(row: Option<&Job>) -> Accepted {
         environment: class.environment,
         lines: class.lines,
         terms: class.terms.clone(),
+        rte: None,
         description: Description {
             name: row.map(|job| job.name.to_string()),
             executable: "(damaged)".into(),

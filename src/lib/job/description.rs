@@ -12,7 +12,7 @@ use sha2::{Digest as _, Sha256};
 use super::units::{MAX_MEGABYTES, MAX_SECONDS};
 use super::{
     ArraySpec, Bytes, Dependency, Dialect, Directives, Gpus, Input, Needs, Notify, Output, Per,
-    RteRequest, Shape, Terms, Time,
+    RteRequest, RteSetup, Shape, Terms, Time,
 };
 
 const MAX_NAME_BYTES: usize = 1024;
@@ -260,6 +260,8 @@ pub struct Accepted {
     pub lines: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub terms: Option<Arc<Terms>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rte: Option<Box<RteSetup>>,
     pub description: Description,
 }
 

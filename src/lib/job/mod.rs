@@ -36,7 +36,7 @@ pub use shape::{Gpus, Shape};
 pub use task::{State, Task};
 pub use text::{Bytes, counted, printable, reword_unknown_key, suggestion};
 pub use time::Time;
-pub use wishes::{Notify, RteRequest};
+pub use wishes::{Notify, RteRequest, RteScript, RteSetup};
 
 /// Implements serde for a type through its `Display` and `FromStr`, so that files spell it
 /// the way the command line does.

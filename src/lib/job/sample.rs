@@ -16,6 +16,7 @@ pub fn accepted(fields: &str) -> Accepted {
         umask: 0o22,
         environment: Digest::of(b""),
         lines: None,
+        rte: None,
         terms: (description.resources.clone())
             .map(|needs| Terms { needs, denials: Vec::new() }.into()),
         description,

@@ -15,6 +15,7 @@ use crate::describe::streams::Streams;
 use crate::job::{
     Accepted, AttemptId, Bytes, Digest, GRANT_VARIABLES, Input, JobId, Output, Placement,
 };
+use crate::rte;
 use crate::schedule::NodeSpec;
 use crate::wire::worker::{self, Program, Staging, Start};
 
@@ -190,10 +191,15 @@ impl Launcher {
         let script = accepted.description.script.take();
         let description = &accepted.description;
         let work_directory = self.control.work_directory(job);
+        let rte = accepted.rte.take().map(|setup| {
+            let text = rte::script(&setup, accepted.remote_directory.is_some());
+            (text, work_directory.join("rte").into())
+        });
         let path = match &script {
             Some(_) => work_directory.join("script").into(),
             None => {
-                let elsewhere = accepted.remote_directory.as_ref().map(|_| &description.executable);
+                let is_unsought = accepted.remote_directory.is_some() || rte.is_some();
+                let elsewhere = is_unsought.then_some(&description.executable);
                 accepted
                     .program
                     .as_ref()
@@ -241,6 +247,7 @@ impl Launcher {
         let program = Program {
             path,
             script,
+            rte,
             arguments: [&description.executable]
                 .into_iter()
                 .chain(&description.arguments)

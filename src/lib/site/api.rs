@@ -7,8 +7,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::job::{
-    Amount, Bytes, Cause, Description, Gpus, JobId, Name, Needs, Selector, Span, State, Time, Usage,
+    Amount, Bytes, Cause, Description, Gpus, JobId, Name, Needs, RteRequest, Selector, Span, State,
+    Time, Usage,
 };
+use crate::rte::Parameter;
 use crate::sys::host;
 
 /// Who is asking. The transport vouches for it; a request cannot.
@@ -41,6 +43,8 @@ pub struct Draft {
 pub struct Reach {
     pub here: bool,
     pub apart: bool,
+    /// The site gives every job a runtime environment.
+    pub adds_rtes: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -149,6 +153,8 @@ pub struct Detail {
     /// For an array as a whole, those of its first task.
     pub stdout: Bytes,
     pub stderr: Bytes,
+    /// Those that it was given, in their order.
+    pub runtime_environments: Vec<RteRequest>,
     pub dependency: Option<String>,
     pub begin: Option<Time>,
     pub retries: u32,
@@ -210,6 +216,28 @@ pub struct Chunk {
     pub attempt: u32,
     /// The job had ended before this was read, so nothing more will come.
     pub ended: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RteList {
+    pub rows: Vec<RteRow>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct RteRow {
+    pub name: String,
+    pub description: Option<String>,
+    pub default: bool,
+    /// None for one that is built in.
+    pub path: Option<Bytes>,
+    pub parameters: Vec<Parameter>,
+    pub programs: Vec<String>,
+    /// Only when one is asked for by name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script: Option<Bytes>,
+    /// Why no job can have it.
+    pub error: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -104,6 +104,8 @@ operations! {
     Watch watch(ids: Vec<JobId>) -> ();
     /// Waits a while for news of watched jobs. One that has ended or vanished is told of once.
     Progress progress(patience_ms: u64) -> Vec<Result<Progress, (JobId, String)>>;
+    /// All the runtime environments, or the one that a request would get.
+    Rtes rtes(wanted: Option<String>) -> RteList;
     Overview overview() -> Overview;
     /// With no reason, resumes the node.
     Drain drain(node: String, reason: Option<String>) -> ();

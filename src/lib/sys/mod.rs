@@ -16,6 +16,7 @@ pub mod logging;
 pub mod login;
 #[allow(unsafe_code)]
 pub mod process;
+pub mod shell;
 #[allow(unsafe_code)]
 pub mod spawn;
 pub mod tree;

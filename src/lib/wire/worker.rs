@@ -25,6 +25,9 @@ pub struct Program {
     /// The file to run. If there is a script, the worker writes it there first.
     pub path: Bytes,
     pub script: Option<Bytes>,
+    /// The script of its runtime environments, which runs all the rest, and where to write that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rte: Option<(Bytes, Bytes)>,
     /// With the name that the program is called by.
     pub arguments: Vec<Bytes>,
     pub directory: Bytes,

@@ -19,8 +19,8 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Pid, setsid};
 
 use super::attempt::Attempt;
-use super::staging;
 use super::streams::Streams;
+use super::{rte, staging};
 use crate::describe::script;
 use crate::job::{Bytes, Cause, Outcome};
 use crate::sys::cgroup::Cgroup;
@@ -112,6 +112,7 @@ impl Shepherd {
         let outcome = match brought.map(|()| self.launch(&start, &program)) {
             Ok(Ok(attempt)) => {
                 let mut outcome = self.watch(attempt, &start)?;
+                rte::amend(&program, &start, &mut outcome);
                 if let Some(staging) = &start.staging {
                     umask(mask);
                     staging::deliver(staging, &mut outcome);
@@ -208,6 +209,16 @@ fn execute(
         let lead = [Some(interpreter), option, Some(path)].into_iter().flatten();
         arguments.splice(..arguments.len().min(1), lead);
         path = interpreter;
+    }
+    let report;
+    if let Some((text, file)) = &program.rte {
+        place_script(file.as_path(), &text.0)?;
+        report = rte::report(file, start);
+        // No signal needs passing on, since each process is sent its own.
+        let shell = OsStr::from_bytes(spawn::SHELL.to_bytes());
+        let lead = [shell, file.as_os_str(), report.as_os_str(), "".as_ref(), path];
+        arguments.splice(..arguments.len().min(1), lead);
+        path = shell;
     }
     let c_string = |text: &OsStr| CString::new(text.as_bytes());
     let arguments = arguments.into_iter().map(c_string).collect::<Result<Vec<_>, _>>()?;

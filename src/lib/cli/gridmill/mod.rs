@@ -3,6 +3,7 @@
 mod boot;
 mod init;
 mod queues;
+mod rte;
 mod service;
 mod status;
 
@@ -58,6 +59,14 @@ enum Verb {
     /// List the queues, with their jobs and with the size of each batch system as it now reports it
     Queues {
         /// Print an object for each queue
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the runtime environments that jobs can ask for, or show one with its parameters and script
+    Rte {
+        /// As for `submit --rte`, without arguments
+        name: Option<String>,
+        /// Print an object for each runtime environment
         #[arg(long)]
         json: bool,
     },
@@ -125,6 +134,7 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         Verb::Init(options) => init::init(open()?, options, console),
         Verb::Login { queue } => init::login(open()?, &queue, console),
         Verb::Queues { json } => queues::queues(open()?, json, console),
+        Verb::Rte { name, json } => rte::rte(&mut *arguments.place.open()?, name, json, console),
         Verb::Start { at_boot } => service::start(open()?, at_boot, console),
         Verb::Run { on_demand, detached } => {
             let tenure = match (on_demand, detached) {

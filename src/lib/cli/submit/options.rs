@@ -15,7 +15,8 @@ use crate::describe::size::{self, Each, Size, TypedGpus};
 use crate::describe::{begin, exports};
 use crate::job::units::{parse_megabytes, parse_seconds};
 use crate::job::{
-    ArraySpec, Bytes, Condition, Dependency, Description, Input, OpenMode, Output, Relation, Time,
+    ArraySpec, Bytes, Condition, Dependency, Description, Input, OpenMode, Output, Relation,
+    RteRequest, Time,
 };
 
 const RESOURCES: &str = "Resources";
@@ -92,6 +93,10 @@ pub struct Options {
     /// HOME, USER, LOGNAME, SHELL and a plain PATH
     #[arg(long, value_name = "LIST", help_heading = FILES)]
     export: Vec<OsString>,
+    /// Set it up with this runtime environment, as in ENV/PROXY, '>=APPS/X-1.2' or
+    /// 'ENV/MODULES gcc'; `gridmill rte` lists them; may be repeated
+    #[arg(long, value_name = "NAME [ARGS]", help_heading = FILES)]
+    rte: Vec<RteRequest>,
     /// Run it in a directory of its own, with a copy of this file or directory; may be repeated
     #[arg(long, value_name = "[NAME=]PATH", value_parser = OsStringValueParser::new().try_map(input), help_heading = FILES)]
     stage_in: Vec<Input>,
@@ -229,6 +234,8 @@ impl Options {
         job.inputs.extend_from_slice(&self.stage_in);
         job.outputs.retain(|old| self.stage_out.iter().all(|new| new.name != old.name));
         job.outputs.extend_from_slice(&self.stage_out);
+        job.runtime_environments.retain(|old| self.rte.iter().all(|new| new.name != old.name));
+        job.runtime_environments.extend_from_slice(&self.rte);
         self.request.apply(job)?;
         if !self.export.is_empty() {
             let items = self.export.iter().flat_map(|list| list.as_bytes().split(|it| *it == b','));

@@ -142,7 +142,9 @@ impl Preparer {
             Some(text) => copied(job.executable.as_path(), text.0)?,
             None => match reach.apart.then(|| self.script_to_send(job)).flatten() {
                 Some(path) => copied(&path, super::read_limited(&path, MAX_DESCRIPTION_BYTES)?)?,
-                None if reach.here => self.find(job, &directory)?,
+                None if reach.here && !self.is_for_the_node(job, &directory, reach) => {
+                    self.find(job, &directory)?
+                }
                 None => {
                     job.directory = Some(directory.into());
                     return Ok(None);
@@ -157,6 +159,21 @@ impl Preparer {
             Runnable::InPlace(program) => Some(program),
             Runnable::Copied(text) => job.script.replace(text).and(None),
         })
+    }
+
+    /// A runtime environment may bring the program, or another of its name, so one that is not
+    /// among the job's files is looked for after stage 1.
+    fn is_for_the_node(&mut self, job: &Description, directory: &Path, reach: Reach) -> bool {
+        if job.runtime_environments.is_empty() && !reach.adds_rtes {
+            return false;
+        }
+        let name = job.executable.as_path();
+        let nearby = [directory, &self.here].map(|base| base.join(name));
+        match self.find(job, directory) {
+            Ok(Runnable::InPlace(found)) => !nearby.iter().any(|path| path == found.as_path()),
+            Ok(Runnable::Copied(_)) => false,
+            Err(_) => !name.starts_with(".") && !nearby.iter().any(|path| path.is_file()),
+        }
     }
 
     /// A program that is a script here, found without `PATH`, goes along to another host.

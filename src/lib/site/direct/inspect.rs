@@ -66,6 +66,7 @@ impl Direct {
             stderr: streams.stderr_path().clone(),
             stdout: streams.stdout.path,
             stdin: streams.stdin,
+            runtime_environments: description.runtime_environments,
             dependency: description.dependency.map(|dependency| dependency.to_string()),
             begin: description.begin,
             retries: description.retries,

@@ -7,6 +7,7 @@ mod list;
 mod nodes;
 mod pool;
 mod route;
+mod rte;
 mod select;
 mod submit;
 mod watch;

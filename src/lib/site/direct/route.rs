@@ -7,6 +7,7 @@ use super::Direct;
 use crate::backend;
 use crate::config::{Backend, Config, Queue};
 use crate::job::{Description, Dialect};
+use crate::rte::Claim;
 use crate::schedule::NodeSpec;
 use crate::site::Reach;
 
@@ -62,6 +63,7 @@ impl Direct {
         let reach = Reach {
             here: queues.is_empty() || queues.iter().any(|(_, queue)| !queue.is_apart()),
             apart: queues.iter().any(|(_, queue)| queue.is_apart()),
+            adds_rtes: !settings.config.default_rtes.is_empty(),
         };
         self.recent_settings = Some(settings);
         Ok(reach)
@@ -74,6 +76,7 @@ pub(super) fn fit<'a>(
     job: &mut Description,
     config: &'a Config,
     node: &NodeSpec,
+    claim: &Claim,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<&'a Queue>> {
     let asked = job.queue.clone();
@@ -108,7 +111,7 @@ pub(super) fn fit<'a>(
         if taken.is_empty() {
             fill_in(job, queue, node);
         }
-        match admit(job, name, queue, node) {
+        match admit(job, name, queue, node, claim) {
             Ok(()) => taken.push(name.to_owned()),
             Err(error) => {
                 (job.cores, job.memory_mb, job.wall_time_s, job.gpus, job.requeue) = before;
@@ -132,7 +135,14 @@ fn fill_in(job: &mut Description, queue: &Queue, node: &NodeSpec) {
     }
 }
 
-fn admit(job: &Description, name: &str, queue: &Queue, node: &NodeSpec) -> Result<()> {
+fn admit(
+    job: &Description,
+    name: &str,
+    queue: &Queue,
+    node: &NodeSpec,
+    claim: &Claim,
+) -> Result<()> {
+    claim.check(queue).or_else(|why| bail!("queue {name} refuses the job: {why}"))?;
     let mut shape = job.shape();
     if queue.is_batch() {
         backend::check(job, queue).or_else(|why| bail!("queue {name} refuses the job: {why:#}"))?;

@@ -12,6 +12,7 @@ use crate::control::{Blob, Journal, View};
 use crate::job::{
     Accepted, Bytes, Change, Condition, Description, Digest, Event, JobId, MAX_TASKS, Parent,
 };
+use crate::rte;
 use crate::site::presence::Presence;
 use crate::site::{Draft, Receipt, Submission};
 use crate::sys::{self, login};
@@ -84,11 +85,26 @@ impl Direct {
         let mut keep = |blob: Blob| blobs.entry(blob.digest).or_insert(blob).digest;
         let mut last_environment: Option<(EnvironmentKey, Digest)> = None;
         let (several, mut jobs) = (drafts.len() > 1, Vec::with_capacity(drafts.len()));
-        for Draft { mut description, program, remote_directory } in drafts {
+        let mut rtes = rte::Preparer::new(&settings.config, self.control.root());
+        for Draft { mut description, mut program, mut remote_directory } in drafts {
+            let mut rte = None;
             let mut check = || {
                 description.validate()?;
+                let (claim, setup) = rtes.prepare(&mut description)?;
+                let warnings = &mut requests.warnings;
                 let queues =
-                    route::fit(&mut description, &settings.config, &node, &mut requests.warnings)?;
+                    route::fit(&mut description, &settings.config, &node, &claim, warnings)?;
+                rte = setup.map(Box::new);
+                // The submitter's PATH or LD_PRELOAD must not choose what such a queue runs.
+                let is_limited = queues.iter().any(|queue| queue.allowed_rtes.is_some());
+                description.clean_environment |= is_limited;
+                if is_limited || !claim.is_for(&description.executable) {
+                    program = None;
+                }
+                // A script may have moved it to such a queue.
+                if rte.is_some() && queues.iter().any(|queue| queue.is_apart()) {
+                    remote_directory.get_or_insert_default();
+                }
                 make_array_of_lines(&mut description)?;
                 parents.check(&mut description, jobs.len())?;
                 let is_local = queues.iter().any(|queue| !queue.is_batch());
@@ -123,9 +139,11 @@ impl Direct {
                 environment,
                 lines,
                 terms,
+                rte,
                 description,
             });
         }
+        requests.warnings.append(&mut rtes.warnings);
         Ok((jobs, blobs.into_values().collect()))
     }
 
