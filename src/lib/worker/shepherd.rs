@@ -20,6 +20,7 @@ use nix::unistd::{Pid, setsid};
 
 use super::attempt::Attempt;
 use super::streams::Streams;
+use super::{rte, staging};
 use crate::describe::script;
 use crate::job::{Bytes, Cause, Outcome};
 use crate::sys::cgroup::Cgroup;
@@ -105,7 +106,11 @@ impl Shepherd {
         let program = start.program.clone().context("a start came without a program")?;
         let started = sys::now();
         let outcome = match self.launch(&start, &program) {
-            Ok(attempt) => self.watch(attempt, &start)?,
+            Ok(attempt) => {
+                let mut outcome = self.watch(attempt, &start)?;
+                rte::amend(&program, &start, &mut outcome);
+                outcome
+            }
             Err(error) => Outcome::failure(Cause::Start, format!("{error:#}")),
         };
         self.publish_output(true);
@@ -196,6 +201,16 @@ fn execute(
         let lead = [Some(interpreter), option, Some(path)].into_iter().flatten();
         arguments.splice(..arguments.len().min(1), lead);
         path = interpreter;
+    }
+    let report;
+    if let Some((text, file)) = &program.rte {
+        place_script(file.as_path(), &text.0)?;
+        report = rte::report(file, start);
+        // No signal needs passing on, since each process is sent its own.
+        let shell = OsStr::from_bytes(spawn::SHELL.to_bytes());
+        let lead = [shell, file.as_os_str(), report.as_os_str(), "".as_ref(), path];
+        arguments.splice(..arguments.len().min(1), lead);
+        path = shell;
     }
     let c_string = |text: &OsStr| CString::new(text.as_bytes());
     let arguments = arguments.into_iter().map(c_string).collect::<Result<Vec<_>, _>>()?;
