@@ -37,6 +37,9 @@ complete -c submit -s b -l begin -d 'Not before this time: now+1h, 16:00, tomorr
 complete -c submit -l priority -d 'Higher starts first [default: 0]' -r
 complete -c submit -l retries -d 'If it fails, try up to this many times more' -r
 complete -c submit -l retry-delay -d 'Wait this long before each retry: minutes, or 30s' -r
+complete -c submit -l mail-type -d 'Send mail on these: BEGIN, END, FAIL, ALL, NONE or names of states; once for a whole array' -r
+complete -c submit -l mail-user -d 'Send it to these addresses [default: your account]' -r
+complete -c submit -l lifetime -d 'Clean it this long after its end, unless the site does so sooner: minutes, or 12h, 7d; 0 leaves it to the site' -r
 complete -c submit -s W -l wait -d 'Print the id, wait, and exit with the job\'s status (128 + signal); Ctrl-C leaves the job'
 complete -c submit -l attach -d 'Like --wait, but print the job\'s output instead of its id; Ctrl-C cancels the job'
 complete -c submit -l dry-run -d 'Print each job as understood, without checking it against the site or submitting it'

@@ -30,6 +30,6 @@ mod config;
 mod job;
 
 pub use cli::{
-    cancel_main, gm_ctl_main, gm_jobs_main, gm_nodes_main, gm_wait_main, gm_worker_main, gres_main,
-    gridmill_main, queue_main, show_main, submit_main,
+    cancel_main, gm_ctl_main, gm_get_main, gm_jobs_main, gm_nodes_main, gm_wait_main,
+    gm_worker_main, gres_main, gridmill_main, queue_main, show_main, submit_main,
 };

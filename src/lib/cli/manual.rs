@@ -129,7 +129,9 @@ fn man_pages_and_completions_are_current() {
 fn every_configuration_key_is_in_its_man_page() {
     let page = fs::read_to_string(project().join("man/gridmill.toml.5")).unwrap();
     let config = serde_json::to_value(Config::default()).unwrap();
-    for table in [&config, &config["node"], &config["queue"]["local"]] {
+    for table in
+        [&config, &config["node"], &config["hook"], &config["mail"], &config["queue"]["local"]]
+    {
         for (key, _) in table.as_object().unwrap().iter().filter(|(_, value)| !value.is_object()) {
             let names_it =
                 |line: &str| line.starts_with(".B") && line.split(' ').nth(1) == Some(key);

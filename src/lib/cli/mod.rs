@@ -5,6 +5,7 @@ mod cancel;
 mod filters;
 mod follow;
 mod gm_ctl;
+mod gm_get;
 mod gm_jobs;
 mod gm_nodes;
 mod gm_wait;
@@ -56,6 +57,7 @@ commands! {
     cancel_main = cancel "cancel",
     gres_main = gres "gres",
     gm_wait_main = gm_wait "gm-wait",
+    gm_get_main = gm_get "gm-get",
     gm_ctl_main = gm_ctl "gm-ctl",
     gm_nodes_main = gm_nodes "gm-nodes",
     gm_jobs_main = gm_jobs "gm-jobs",

@@ -2,6 +2,7 @@
 
 mod batch;
 mod limit;
+mod notices;
 mod policies;
 mod queue;
 mod resource;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use batch::{Backend, MemoryPer, MemoryUnit, Rate};
 pub use limit::{Consumers, Limit};
+pub use notices::{Hook, Mail, Program};
 pub use policies::Policies;
 pub use queue::Queue;
 pub use resource::{Policy, Reports, Resource, Source};
@@ -33,6 +35,10 @@ pub struct Config {
     pub default_queue: String,
     pub log_level: LogLevel,
     pub idle_timeout: Seconds,
+    /// How long a job is kept once it has ended; zero is until it is cleaned.
+    pub lifetime: Period,
+    pub hook: Hook,
+    pub mail: Mail,
     /// Where shared resources are booked, if not in the control directory.
     pub pool: Option<PathBuf>,
     /// Where ELIM scripts are found by their names, if not in the pool's directory.
@@ -63,6 +69,9 @@ impl Default for Config {
             default_queue: LOCAL_QUEUE.into(),
             log_level: LogLevel(log::LevelFilter::Info),
             idle_timeout: Seconds(600),
+            lifetime: Period(0),
+            hook: Hook::default(),
+            mail: Mail::default(),
             pool: None,
             elim_dir: None,
             policy_file: None,
@@ -117,6 +126,8 @@ impl Config {
             check_name(name)?;
         }
         self.queue(&self.default_queue).context("default_queue")?;
+        self.hook.validate().context("[hook]")?;
+        self.mail.validate().context("[mail]")?;
         for (name, queue) in &self.queue {
             queue.validate().with_context(|| format!("[queue.{name}]"))?;
         }
@@ -144,6 +155,10 @@ impl Config {
             ensure!(seen.insert(id), "[node] gpus: {id:?} is listed twice");
         }
         Ok(())
+    }
+
+    pub fn lifetime_s(&self) -> Option<u64> {
+        Some(self.lifetime.0).filter(|seconds| *seconds > 0)
     }
 
     pub fn queue(&self, name: &str) -> Result<&Queue> {

@@ -271,6 +271,7 @@ fn stand_in(row: Option<&Job>) -> Accepted {
             wall_time_s: class.shape.wall_time_s,
             resources: class.terms.as_ref().map(|terms| terms.needs.clone()),
             exclusive: class.shape.exclusive,
+            lifetime_s: class.lifetime_s,
             array: row.and_then(|job| job.array().cloned()),
             ..Description::default()
         },

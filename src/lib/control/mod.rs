@@ -7,12 +7,14 @@
 mod batch;
 mod blobs;
 mod check;
+mod expiry;
 mod incoming;
 mod index;
 mod job_files;
 mod journal;
 mod line;
 mod mark;
+mod outbox;
 mod pool;
 mod runtime;
 mod scribe;
@@ -28,10 +30,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use blobs::Blob;
+pub use expiry::{Expiry, Stirred};
 pub use index::{ALL_JOBS, View};
 pub use job_files::{Scope, Stored};
 pub use journal::{Journal, Locked};
 pub use mark::Position;
+pub use outbox::{Audience, Letter, Tray};
 pub use scribe::Scribe;
 pub use switches::Switches;
 

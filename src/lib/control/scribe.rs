@@ -16,7 +16,8 @@ use serde::Serialize;
 
 use super::line::{self, Record};
 use super::mark::Mark;
-use super::{ALL_JOBS, Control, Position};
+use super::outbox::Herald;
+use super::{ALL_JOBS, Audience, Control, JOBS_PER_GROUP, Position, Stirred};
 use crate::job::{
     Accepted, Amount, Cause, Change, Event, Gpus, JobId, Name, Needs, Shape, Time, Usage, printable,
 };
@@ -88,6 +89,13 @@ pub struct Scribe {
     /// Kept open between passes, since closing it would wake the watcher of the journal.
     mark: Option<Lock>,
     identities: HashMap<u64, (Identity, Option<Time>)>,
+    /// Whom to keep changes of state for; with none, it goes by the configuration's file.
+    pub audience: Option<Audience>,
+    herald: Herald,
+    /// Where its last pass ended, unless that failed.
+    reached: Option<Position>,
+    /// For whoever wants to know; it only adds to this.
+    pub stirred: Stirred,
 }
 
 /// What one pass has gathered and not written yet.
@@ -102,7 +110,15 @@ struct Pass {
 
 impl Scribe {
     pub fn new(control: &Control) -> Scribe {
-        Scribe { control: control.clone(), mark: None, identities: HashMap::new() }
+        Scribe {
+            control: control.clone(),
+            mark: None,
+            identities: HashMap::new(),
+            audience: None,
+            herald: Herald::default(),
+            reached: None,
+            stirred: Stirred::default(),
+        }
     }
 
     /// Brings the jobs' files up to the head of the journal, and gives that position.
@@ -120,9 +136,19 @@ impl Scribe {
         let from = mark.as_ref().map_or_else(|| control.checkpoint(), |mark| Ok(mark.position))?;
         let repeating = mark.is_none_or(|mark| mark.unclean);
         let head = control.head()?;
+        // If not, someone else has been the scribe meanwhile.
+        let continues = self.reached == Some(from);
+        self.stirred.all |= !continues;
+        if !continues {
+            self.herald = Herald::default();
+        }
         if head == from && !repeating {
+            self.reached = Some(head);
             return Ok(head);
         }
+        self.reached = None;
+        self.herald
+            .begin_pass(self.audience.clone().unwrap_or_else(|| Audience::on_file(&control)));
         Mark::write(lock.file(), from, true).cannot("write", &path)?;
         let mut pass = Pass {
             from,
@@ -138,12 +164,16 @@ impl Scribe {
         })?;
         self.flush(&mut pass)?;
         Mark::write(lock.file(), head, false).cannot("write", &path)?;
+        self.herald.end_pass();
+        self.reached = Some(head);
         Ok(head)
     }
 
     fn copy(&mut self, record: Record, pass: &mut Pass) -> Result<()> {
         let Some(change) = record.change() else { return Ok(()) };
         let Record { seq, job, .. } = record;
+        self.stirred.groups.insert(job / JOBS_PER_GROUP);
+        spare_the_queue(self.announce(seq, &change, pass))?;
         let events = self.control.events_path(job, change.tasks);
         match &change.event {
             Event::Submitted(accepted) => {
@@ -175,6 +205,16 @@ impl Scribe {
                 pass.add(events, seq, record.line)
             }
         }
+    }
+
+    fn announce(&mut self, seq: u64, change: &Change, pass: &mut Pass) -> Result<()> {
+        for (path, line) in self.herald.hear(&self.control, pass.from, seq, change)? {
+            if !pass.lines.contains_key(&path) {
+                files::make_private_dirs(files::parent(&path))?;
+            }
+            pass.add(path, seq, &line)?;
+        }
+        Ok(())
     }
 
     fn account(&mut self, seq: u64, change: &Change, pass: &mut Pass) -> Result<()> {
@@ -232,6 +272,13 @@ impl Scribe {
                 spare_the_queue(synced.cannot("sync", month.path()))?;
             }
             spare_the_queue(files::sync_directory(&self.control.root.join("accounting")))?;
+            // Nor can what is in the outbox.
+            let letters = walkdir::WalkDir::new(self.control.outbox_path()).into_iter().flatten();
+            for entry in letters {
+                let opened = files::optional(File::open(entry.path()));
+                let synced = opened.and_then(|file| file.map_or(Ok(()), |file| file.sync_data()));
+                spare_the_queue(synced.cannot("sync", entry.path()))?;
+            }
             self.control.note_unused_blobs();
         }
         for job in pass.cleaned.drain(..) {

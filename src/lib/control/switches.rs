@@ -55,6 +55,15 @@ impl Control {
         self.set_switch("systemd", has_unit.then_some(""))
     }
 
+    /// Whether any job has ever asked for a lifetime. Until then nobody looks for one.
+    pub(super) fn has_lifetimes(&self) -> bool {
+        self.switch_path("lifetimes").exists()
+    }
+
+    pub fn expect_lifetimes(&self) -> Result<()> {
+        if self.has_lifetimes() { Ok(()) } else { self.set_switch("lifetimes", Some("")) }
+    }
+
     pub fn set_paused(&self, paused: bool) -> Result<()> {
         self.set_switch("paused", paused.then_some(""))
     }

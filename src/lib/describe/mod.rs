@@ -5,6 +5,7 @@ pub mod begin;
 pub mod directives;
 pub mod exports;
 pub mod json;
+pub mod mail;
 pub mod pattern;
 pub mod script;
 pub mod size;

@@ -80,7 +80,8 @@ pub fn own_directory(work_directory: &Path, id: JobId) -> PathBuf {
     default(work_directory, id, "files")
 }
 
-fn default(work_directory: &Path, id: JobId, stream: &str) -> PathBuf {
+/// Where `stream` goes unless the job names a file for it.
+pub fn default(work_directory: &Path, id: JobId, stream: &str) -> PathBuf {
     match id.task {
         None => work_directory.join(stream),
         Some(task) => {

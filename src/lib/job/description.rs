@@ -191,9 +191,11 @@ impl Description {
         }
         ensure!(self.memory_mb <= Some(MAX_MEGABYTES), "memory_mb is past the limit of 1 EiB");
         let longest = self.wall_time_s.unwrap_or(0).max(self.retry_delay_s);
+        let longest = longest.max(self.lifetime_s.unwrap_or(0));
         ensure!(longest <= MAX_SECONDS, "{longest} seconds are past the limit of 100 years");
         ensure!(self.retries <= MAX_RETRIES, "retries are past the limit of {MAX_RETRIES}");
         self.validate_strings()?;
+        Notify::validate_all(&self.notify)?;
         let passed = self.directives.iter().flat_map(|it| &it.passed);
         for option in self.batch_options.iter().chain(passed) {
             let is_one_line = !option.contains(|c: char| c.is_control() && c != '\t');

@@ -28,6 +28,7 @@ pub struct Class {
     pub requeue: Option<bool>,
     pub environment: Digest,
     pub lines: Option<Digest>,
+    pub lifetime_s: Option<u64>,
 }
 
 impl Class {
@@ -93,6 +94,7 @@ impl Job {
                 requeue: description.requeue,
                 environment: accepted.environment,
                 lines: accepted.lines,
+                lifetime_s: description.lifetime_s,
             }),
             priority: description.priority,
             submitted,

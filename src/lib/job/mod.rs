@@ -4,6 +4,7 @@
 
 mod amount;
 mod array;
+mod bulletin;
 mod dependency;
 mod description;
 mod dialect;
@@ -23,6 +24,7 @@ mod wishes;
 
 pub use amount::Amount;
 pub use array::Counts;
+pub use bulletin::{Bulletin, News};
 pub use dependency::{Condition, Dependency, Gate, Parent, Relation, Verdict};
 pub use description::{Accepted, Description, Digest, OpenMode};
 pub use dialect::{Dialect, Directives};
@@ -36,7 +38,7 @@ pub use shape::{Gpus, Shape};
 pub use task::{State, Task};
 pub use text::{Bytes, counted, printable, reword_unknown_key, suggestion};
 pub use time::Time;
-pub use wishes::{Notify, RteRequest};
+pub use wishes::{Notify, RteRequest, check_address};
 
 /// Implements serde for a type through its `Display` and `FromStr`, so that files spell it
 /// the way the command line does.

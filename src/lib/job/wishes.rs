@@ -1,8 +1,12 @@
 //! What a job asks of its site besides room and files: software, and word of how it is doing.
 
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::State;
+
+const MAX_ADDRESSES: usize = 16;
+const MAX_ADDRESS_BYTES: usize = 254;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -16,7 +20,35 @@ pub struct RteRequest {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Notify {
+    /// Empty is the submitter's account.
+    #[serde(default)]
     pub address: String,
     /// Mail is sent as the job enters each of these.
     pub states: Vec<State>,
+}
+
+/// Only what can stand in a header and among a mailer's arguments, and mean a mailbox there: no
+/// option, file, pipe or second address.
+pub fn check_address(address: &str) -> Result<()> {
+    let is_plain = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "._+-='".contains(c))
+    };
+    ensure!(
+        address.len() <= MAX_ADDRESS_BYTES && address.splitn(2, '@').all(is_plain),
+        "{address:.100?} is not a mail address; write NAME or NAME@DOMAIN"
+    );
+    Ok(())
+}
+
+impl Notify {
+    pub(super) fn validate_all(list: &[Notify]) -> Result<()> {
+        ensure!(
+            list.len() <= MAX_ADDRESSES,
+            "notify is past the limit of {MAX_ADDRESSES} addresses"
+        );
+        list.iter()
+            .filter(|it| !it.address.is_empty())
+            .try_for_each(|it| check_address(&it.address))
+    }
 }

@@ -8,6 +8,8 @@ use anyhow::Result;
 use nix::sys::eventfd::EventFd;
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
+use super::aftercare::Aftercare;
+use crate::config::Config;
 use crate::control::{Control, Scribe};
 use crate::site;
 use crate::sys::{files, wait};
@@ -16,17 +18,17 @@ use crate::sys::{files, wait};
 const SCRIBE_DELAY: Duration = Duration::from_millis(25);
 const INDEX_DELAY: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(1);
-const SLOW_TIMER: Duration = Duration::from_secs(60);
+pub(super) const SLOW_TIMER: Duration = Duration::from_secs(60);
 
 /// Tells a thread that it has work, at no cost if it has been told already.
 #[derive(Default)]
-struct Bell {
+pub(super) struct Bell {
     /// Zero, or how urgent the work is.
     level: Mutex<u8>,
     rung: Condvar,
 }
 
-const SOON: u8 = 1;
+pub(super) const SOON: u8 = 1;
 const NOW: u8 = 2;
 
 impl Bell {
@@ -34,7 +36,7 @@ impl Bell {
         self.level.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn ring(&self, level: u8) {
+    pub fn ring(&self, level: u8) {
         let mut current = self.level();
         if *current < level {
             *current = level;
@@ -47,11 +49,20 @@ impl Bell {
     }
 
     /// Runs `chore` at once, then `delay` after each ring, and after `period` without one.
-    fn serve(
+    pub fn serve(
         name: &'static str,
         delay: Duration,
         period: Duration,
         mut chore: impl FnMut(bool) -> Result<()> + Send + 'static,
+    ) -> Result<Arc<Bell>> {
+        Bell::serve_at_own_pace(name, delay, move |urgent| chore(urgent).map(|()| period))
+    }
+
+    /// The same for a chore that gives the period anew each time.
+    pub fn serve_at_own_pace(
+        name: &'static str,
+        delay: Duration,
+        mut chore: impl FnMut(bool) -> Result<Duration> + Send + 'static,
     ) -> Result<Arc<Bell>> {
         let bell = Arc::new(Bell::default());
         let heard = bell.clone();
@@ -59,12 +70,13 @@ impl Bell {
             let mut last_error = None;
             loop {
                 let urgent = std::mem::take(&mut *heard.level()) == NOW;
-                let error = chore(urgent).err().map(|error| format!("{error:#}"));
+                let outcome = chore(urgent);
+                let error = outcome.as_ref().err().map(|error| format!("{error:#}"));
                 if let Some(error) = error.as_ref().filter(|_| error != last_error) {
                     log::error!("{name}: {error}");
                 }
                 last_error = error;
-                heard.wait_for(SOON, if last_error.is_some() { RETRY } else { period });
+                heard.wait_for(SOON, outcome.unwrap_or(RETRY));
                 heard.wait_for(NOW, delay);
             }
         })?;
@@ -74,6 +86,7 @@ impl Bell {
 
 pub struct Chores {
     pub waker: Arc<EventFd>,
+    pub aftercare: Arc<Aftercare>,
     scribe: Arc<Bell>,
     indexer: Arc<Bell>,
     /// The sequence number that the jobs' own files have reached.
@@ -83,7 +96,7 @@ pub struct Chores {
 }
 
 impl Chores {
-    pub fn start(control: &Control) -> Result<Chores> {
+    pub fn start(control: &Control, config: &Config) -> Result<Chores> {
         let waker = wait::waker()?;
         let applied = Arc::new(AtomicU64::new(0));
         let own = control.clone();
@@ -92,8 +105,13 @@ impl Chores {
         })?;
         let (mut scribe, reached, wake, index) =
             (Scribe::new(control), applied.clone(), waker.clone(), indexer.clone());
+        let aftercare = Arc::new(Aftercare::start(control, config)?);
+        let followers = aftercare.clone();
         let scribe = Bell::serve("scribe", SCRIBE_DELAY, SLOW_TIMER, move |urgent| {
-            reached.store(scribe.catch_up()?.seq, Ordering::Release);
+            scribe.audience = Some(followers.audience());
+            let position = scribe.catch_up()?;
+            reached.store(position.seq, Ordering::Release);
+            followers.follow(position, std::mem::take(&mut scribe.stirred));
             index.ring(SOON);
             if urgent {
                 wake.write(1)?;
@@ -109,7 +127,7 @@ impl Chores {
         let watcher = watch(control, waker.clone(), porter).inspect_err(|error| {
             log::warn!("polling the journal, as it cannot be watched: {error}")
         });
-        Ok(Chores { waker, scribe, indexer, applied, watcher: watcher.ok() })
+        Ok(Chores { waker, aftercare, scribe, indexer, applied, watcher: watcher.ok() })
     }
 
     /// How long the loop may sleep, to cover for events that are lost or never come.

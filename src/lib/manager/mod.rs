@@ -3,6 +3,7 @@
 //! It may be killed at any moment. Everything that it knows is loaded from the control directory
 //! and from its workers, and loading again is also how it reloads and recovers from an error.
 
+mod aftercare;
 mod chores;
 mod clients;
 mod couriers;
@@ -13,6 +14,7 @@ mod liaison;
 mod link;
 mod local;
 mod logging;
+mod post;
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
@@ -98,7 +100,7 @@ pub fn run(control: Control, lock: Lock, tenure: Tenure) -> Result<()> {
     let log = Log::start(&control, config.log_level, tenure == Tenure::Foreground);
     log::info!("gridmill {} is managing {}", notice.version, control.root().display());
     let descriptors = process::raise_file_limit()?;
-    let chores = Chores::start(&control)?;
+    let chores = Chores::start(&control, &config)?;
     let mut manager = Manager {
         liaison: Liaison::new(
             Membership::of(control.pool_home(config.clone())),
@@ -186,6 +188,7 @@ impl Manager {
             log::error!("keeping the old configuration: {error:#}");
         })?;
         self.log.set_level(config.log_level);
+        self.chores.aftercare.configure(&config);
         (self.config, self.notice) = (config, notice);
         self.load();
         log::info!("the configuration was read again");
@@ -290,10 +293,11 @@ impl Manager {
 
     fn idle_deadline(&self) -> Option<Instant> {
         let idle = !self.stays
-            && self
-                .core
-                .as_ref()
-                .is_ok_and(|core| core.engine.is_idle() && self.liaison.can_leave(&core.engine));
+            && self.core.as_ref().is_ok_and(|core| {
+                core.engine.is_idle()
+                    && self.liaison.can_leave(&core.engine)
+                    && !self.chores.aftercare.is_behind(core.position.seq)
+            });
         let timeout = Some(self.config.idle_timeout.0).filter(|seconds| idle && *seconds > 0)?;
         self.last_busy.checked_add(Duration::from_secs(timeout))
     }

@@ -239,3 +239,39 @@ pub struct NodeRow {
     pub pid: Option<u32>,
     pub cgroup: Option<String>,
 }
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FileKind {
+    File,
+    Directory,
+    /// A link, socket, FIFO or device, none of which can be read.
+    Other,
+}
+
+/// Something that a job has left.
+#[derive(Serialize, Deserialize)]
+pub struct FileRow {
+    /// Relative. A directory is listed before what it holds.
+    pub name: Bytes,
+    pub kind: FileKind,
+    pub size: u64,
+    pub mode: u32,
+    pub modified: Time,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct FilePage {
+    pub files: Vec<FileRow>,
+    /// About what could not be listed.
+    pub errors: Vec<String>,
+    pub more: bool,
+}
+
+/// Part of a file, with the size and time that all of it had once that was read.
+#[derive(Serialize, Deserialize)]
+pub struct Piece {
+    pub bytes: Bytes,
+    pub size: u64,
+    pub modified: Time,
+}

@@ -16,7 +16,7 @@ pub use direct::Direct;
 pub use guest::serve;
 
 use crate::control::Control;
-use crate::job::{Dialect, JobId};
+use crate::job::{Bytes, Dialect, JobId};
 use crate::wire::manager::Progress;
 
 pub trait Site {
@@ -100,6 +100,11 @@ operations! {
     Act act(action: Action, selection: Selection) -> Acted;
     /// Of an attempt, or with none of the latest.
     Read read(id: JobId, stream: Stream, attempt: Option<u32>, offset: u64) -> Chunk;
+    /// Begins a listing of what a job or task has left that has ended, and gives its first page.
+    ListFiles list_files(id: JobId) -> FilePage;
+    NextFiles next_files() -> FilePage;
+    /// Up to 1 MiB of a file in that listing.
+    ReadFile read_file(id: JobId, name: Bytes, offset: u64) -> Piece;
     /// Adds to the jobs that `progress` reports on.
     Watch watch(ids: Vec<JobId>) -> ();
     /// Waits a while for news of watched jobs. One that has ended or vanished is told of once.

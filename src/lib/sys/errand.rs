@@ -42,6 +42,12 @@ pub fn read(file: &mut File) -> Result<Vec<u8>> {
     Ok(content)
 }
 
+/// Has the kernel kill the command, but not its children, when the thread that starts it ends.
+pub fn tie_to_this_thread(command: &mut Command) {
+    // SAFETY: the closure makes one async-signal-safe call and does not allocate.
+    unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
+}
+
 /// The command has no terminal to prompt on, and outlives this process if that is killed.
 pub fn run(
     mut command: Command,

@@ -1,5 +1,6 @@
 //! The operating system: files, locks, sockets and processes. All unsafe code is in here.
 
+pub mod beneath;
 pub mod cgroup;
 pub mod channel;
 #[allow(unsafe_code)]

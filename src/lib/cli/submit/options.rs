@@ -12,7 +12,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use crate::cli::Usage;
 use crate::cli::request::Request;
 use crate::describe::size::{self, Each, Size, TypedGpus};
-use crate::describe::{begin, exports};
+use crate::describe::{begin, exports, mail};
 use crate::job::units::{parse_megabytes, parse_seconds};
 use crate::job::{
     ArraySpec, Bytes, Condition, Dependency, Description, Input, OpenMode, Output, Relation, Time,
@@ -21,6 +21,7 @@ use crate::job::{
 const RESOURCES: &str = "Resources";
 const FILES: &str = "Files and environment";
 const WHEN: &str = "When it runs";
+const AFTER: &str = "Mail and keeping";
 
 #[derive(Args, Default)]
 pub struct Options {
@@ -137,6 +138,17 @@ pub struct Options {
     /// Never run it again after its node is lost, whatever the queue and --retries say
     #[arg(long, help_heading = WHEN)]
     no_requeue: bool,
+
+    /// Send mail on these: BEGIN, END, FAIL, ALL, NONE or names of states; once for a whole array
+    #[arg(long, value_name = "LIST", value_parser = mail::types, help_heading = AFTER)]
+    mail_type: Option<mail::Occasions>,
+    /// Send it to these addresses [default: your account]
+    #[arg(long, value_name = "LIST", value_parser = mail::addresses, help_heading = AFTER)]
+    mail_user: Option<mail::Addresses>,
+    /// Clean it this long after its end, unless the site does so sooner: minutes, or 12h, 7d; 0
+    /// leaves it to the site
+    #[arg(long, value_name = "TIME", value_parser = parse_seconds, help_heading = AFTER)]
+    lifetime: Option<u64>,
 }
 
 fn gres(text: &str) -> Result<TypedGpus> {
@@ -218,6 +230,8 @@ impl Options {
             &mut job.open_mode,
             appends.map(|it| if it { OpenMode::Append } else { OpenMode::Truncate }),
         );
+        replace(&mut job.lifetime_s, self.lifetime);
+        self.apply_mail(job);
         job.exclusive |= self.exclusive;
         job.hold |= self.hold;
         job.priority = self.priority.unwrap_or(job.priority);
@@ -235,6 +249,15 @@ impl Options {
             exports::apply(items, job).map_err(|error| Usage(format!("--export: {error}")))?;
         }
         self.apply_dependency(job).map_err(|error| Usage(error.to_string()).into())
+    }
+
+    fn apply_mail(&self, job: &mut Description) {
+        self.mail_user.iter().for_each(|list| mail::send_to(job, list.clone()));
+        self.mail_type.iter().for_each(|list| mail::send_on(job, list.clone()));
+        // A batch system would go by the script, which the flags override.
+        if self.mail_user.is_some() || self.mail_type.is_some() {
+            mail::take_over(job);
+        }
     }
 
     fn size(&self) -> Size {

@@ -8,13 +8,14 @@ use super::files::{self, Stream};
 use super::options::{Given, Syntax};
 use super::values::{self, NOT_INTERACTIVE, OURS_TO_DO, USE_WAIT, yes_or_no};
 use super::words;
+use crate::describe::mail;
 use crate::describe::size::Each;
 use crate::job::{Condition, OpenMode, Relation};
 
 pub const SYNTAX: Syntax = Syntax {
     switches: "-clear -cwd -h -hard -help -notify -soft -terse -V -verify",
     with_value: "-@ -a -A -b -C -e -hold_jid -hold_jid_ad -i -j -l -N -now -o -p -pty -q -r -S \
-        -shell -sync -t -tc -v -w -wd",
+        -shell -sync -t -tc -v -w -wd -m -M",
     with_two_values: "-pe",
     attaches_values: false,
     eager_comments: true,
@@ -72,6 +73,9 @@ pub fn interpret(reading: &mut Reading, option: &Given) -> Result<()> {
         "-h" => job.hold = true,
         "-p" => job.priority = values::priority(value)?,
         "-r" => job.requeue = Some(yes_or_no(value)?),
+
+        "-M" => reading.mail_to(option),
+        "-m" => reading.mail_on(option, mail::letters),
 
         // These ask for what happens anyway.
         "-V" | "-terse" | "-C" => {}

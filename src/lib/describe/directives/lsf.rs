@@ -7,17 +7,17 @@ use super::Reading;
 use super::options::{Given, Syntax};
 use super::values::{self, NOT_INTERACTIVE, OURS_TO_DO, USE_STAGING, USE_WAIT, count};
 use super::words::{self, setting};
-use crate::describe::exports;
 use crate::describe::size::{Each, TypedGpus};
+use crate::describe::{exports, mail};
 use crate::job::units::parse_megabytes;
-use crate::job::{Condition, Needs, OpenMode, Per, Relation};
+use crate::job::{Condition, Needs, OpenMode, Per, Relation, State};
 
 /// The options that are passed on are listed where they could be taken for one of ours with its
 /// value attached: `-ext` is not `-e xt`.
 pub const SYNTAX: Syntax = Syntax {
-    switches: "-h -H -I|-Ip|-Is|-IS|-ISp|-ISs|-IX|-XF|-tty -K -r -rn -V -x -Zs -rnc",
+    switches: "-h -H -I|-Ip|-Is|-IS|-ISp|-ISs|-IX|-XF|-tty -K -r -rn -V -x -Zs -rnc|-ul -B -N -Ne",
     with_value: "-b -cwd -e -eo -env -f -gpu -i|-is -J -json|-jsdl|-jsdl_strict|-yaml|-pack -L -M -n \
-        -nnodes -o -oo -outdir -P -q -Q -R -w -W \
+        -nnodes -o -oo -outdir -P -q -Q -R -u -w -W \
         -We|-wa|-wt|-ext|-extsched|-eptl|-network|-notify|-freq|-Jd|-Lp|-rcacct",
     with_two_values: "",
     attaches_values: true,
@@ -86,6 +86,17 @@ pub fn interpret(reading: &mut Reading, option: &Given) -> Result<()> {
         }
         "-H" => job.hold = true,
         "-r" | "-rn" => job.requeue = Some(option.name == "-r"),
+
+        "-u" => reading.mail_to(option),
+        "-B" | "-N" | "-Ne" => {
+            let states = match option.name {
+                "-B" => &[State::Running],
+                "-N" => mail::ANY_END,
+                _ => mail::BAD_END,
+            };
+            mail::send_also_on(job, states);
+            reading.pass(option);
+        }
 
         "-K" => reading.ignore(&option.written, USE_WAIT),
         "-I" => reading.ignore(&option.written, NOT_INTERACTIVE),

@@ -8,12 +8,13 @@ use super::files::{self, Stream};
 use super::options::{Given, Syntax};
 use super::values::{self, NOT_INTERACTIVE, OURS_TO_DO, USE_STAGING, USE_WAIT, count};
 use super::words::{self, setting};
+use crate::describe::mail;
 use crate::describe::size::{Each, TypedGpus};
 use crate::job::{Condition, Gpus, Relation};
 
 pub const SYNTAX: Syntax = Syntax {
     switches: "-f -h -I -n -V -x -X -z",
-    with_value: "-a -A -C -d -D -e -F -j -J -k -l -N -o -p -q -r -R -S -t -u -v -w -W",
+    with_value: "-a -A -C -d -D -e -F -j -J -k -l -m -M -N -o -p -q -r -R -S -t -u -v -w -W",
     with_two_values: "",
     attaches_values: true,
     eager_comments: false,
@@ -58,6 +59,9 @@ pub fn interpret(reading: &mut Reading, option: &Given) -> Result<()> {
         "-h" => job.hold = true,
         "-p" => job.priority = values::priority(value)?,
         "-r" => job.requeue = Some(values::yes_or_no(value)?),
+
+        "-M" => reading.mail_to(option),
+        "-m" => reading.mail_on(option, mail::letters),
 
         // These ask for what happens anyway.
         "-V" | "-f" | "-C" => {}

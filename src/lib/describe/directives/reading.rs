@@ -10,7 +10,7 @@ use super::files::{self, Stream};
 use super::options::Given;
 use super::words;
 use crate::describe::size::Size;
-use crate::describe::{exports, script};
+use crate::describe::{exports, mail, script};
 use crate::job::{Bytes, Condition, Dependency, Description, Dialect, Directives};
 
 pub struct Reading {
@@ -66,7 +66,28 @@ impl Reading {
         self.passed.push(option.written.clone());
     }
 
-    /// The same for part of an option's value.
+    /// Whom to send mail to. The option is also passed on, for a site that sends none itself.
+    pub(super) fn mail_to(&mut self, option: &Given) {
+        self.mail(option, mail::addresses(option.value()), mail::send_to);
+    }
+
+    /// The same for when to send it.
+    pub(super) fn mail_on(&mut self, option: &Given, read: fn(&str) -> Result<mail::Occasions>) {
+        self.mail(option, read(option.value()), mail::send_on);
+    }
+
+    /// A placeholder that was never filled in is common, and no reason to refuse a script.
+    fn mail<T>(&mut self, option: &Given, value: Result<T>, set: fn(&mut Description, T)) {
+        match value {
+            Ok(value) => {
+                set(&mut self.job, value);
+                self.pass(option);
+            }
+            Err(error) => self.ignore(&option.written, &error.to_string()),
+        }
+    }
+
+    /// Leaves part of an option's value to the script's own system.
     pub(super) fn pass_part(&mut self, name: &str, part: &str) {
         self.passed.push(format!("{name} {}", words::quoted(part)));
     }

@@ -8,7 +8,7 @@ use super::options::{Given, Syntax};
 use super::values::{self, OURS_TO_DO, USE_WAIT, count};
 use super::words;
 use crate::describe::size::{Each, TypedGpus};
-use crate::describe::{begin, exports};
+use crate::describe::{begin, exports, mail};
 use crate::job::units::{parse_megabytes, parse_seconds};
 use crate::job::{Needs, OpenMode};
 
@@ -20,7 +20,7 @@ pub const SYNTAX: Syntax = Syntax {
         --gpus|-G --gpus-per-node --gpus-per-task --gres --input|-i --job-name|-J \
         --kill-on-invalid-dep --licenses|-L --mem --mem-per-cpu --mem-per-gpu --nodes|-N \
         --ntasks|-n --ntasks-per-gpu --ntasks-per-node|--tasks-per-node --open-mode --output|-o \
-        --partition|-p --priority --signal --time|-t --uid --wrap",
+        --partition|-p --priority --signal --time|-t --uid --wrap --mail-type --mail-user",
     with_two_values: "",
     attaches_values: true,
     eager_comments: true,
@@ -70,6 +70,9 @@ pub fn interpret(reading: &mut Reading, option: &Given) -> Result<()> {
         "--hold" => job.hold = true,
         "--priority" => job.priority = values::priority(value)?,
         "--requeue" | "--no-requeue" => job.requeue = Some(option.name == "--requeue"),
+
+        "--mail-user" => reading.mail_to(option),
+        "--mail-type" => reading.mail_on(option, mail::types_sent),
 
         // These ask for what happens anyway.
         "--parsable" | "--quiet" | "--verbose" | "--ignore-pbs" => {}

@@ -2,9 +2,11 @@
 //! starts one when there is work.
 
 mod act;
+mod aftercare;
 mod inspect;
 mod list;
 mod nodes;
+mod outputs;
 mod pool;
 mod route;
 mod select;
@@ -33,6 +35,7 @@ pub struct Direct {
     control: Control,
     caller: Caller,
     listing: Option<list::Listing>,
+    fetching: outputs::Fetching,
     watch: watch::Watch,
     /// The job whose output was last read, and the tasks that it was read for.
     reading: Option<(Stored, Span)>,
@@ -68,6 +71,7 @@ impl Direct {
             control,
             caller,
             listing: None,
+            fetching: outputs::Fetching::default(),
             watch,
             reading: None,
             owes_upkeep: false,

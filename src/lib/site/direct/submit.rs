@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::pool::Requests;
-use super::{Direct, Settings, route};
+use super::{Direct, Settings, aftercare, route};
 use crate::backend;
 use crate::control::{Blob, Journal, View};
 use crate::job::{
@@ -44,6 +44,9 @@ impl Direct {
             (accepted, _) => accepted?,
         };
         self.control.create()?;
+        if jobs.iter().any(|job| job.description.lifetime_s.is_some()) {
+            self.control.expect_lifetimes().context("nothing was submitted")?;
+        }
         let jobs = self.commit(jobs, blobs).context("nothing was submitted")?;
 
         self.large_submission = (jobs.end - jobs.start >= LARGE_SUBMISSION).then_some(jobs.end);
@@ -87,6 +90,8 @@ impl Direct {
         for Draft { mut description, program, remote_directory } in drafts {
             let mut check = || {
                 description.validate()?;
+                let (account, warnings) = (&self.caller.account, &mut requests.warnings);
+                aftercare::fit(&mut description, &settings.config, account, warnings);
                 let queues =
                     route::fit(&mut description, &settings.config, &node, &mut requests.warnings)?;
                 make_array_of_lines(&mut description)?;
