@@ -6,6 +6,7 @@ pub mod declared;
 pub mod directives;
 pub mod exports;
 pub mod json;
+pub mod mail;
 pub mod pattern;
 pub mod script;
 pub mod size;

@@ -1,5 +1,6 @@
 //! The operating system: files, locks, sockets and processes. All unsafe code is in here.
 
+pub mod beneath;
 #[allow(unsafe_code)]
 pub mod bulk;
 pub mod cgroup;

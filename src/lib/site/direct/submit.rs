@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::pool::Requests;
-use super::{Direct, Settings, route};
+use super::{Direct, Settings, aftercare, route};
 use crate::backend;
 use crate::config::Backend;
 use crate::control::{Blob, Journal, View};
@@ -46,6 +46,9 @@ impl Direct {
             (accepted, _) => accepted?,
         };
         self.control.create()?;
+        if jobs.iter().any(|job| job.description.lifetime_s.is_some()) {
+            self.control.expect_lifetimes().context("nothing was submitted")?;
+        }
         let jobs = self.commit(jobs, blobs).context("nothing was submitted")?;
 
         self.large_submission = (jobs.end - jobs.start >= LARGE_SUBMISSION).then_some(jobs.end);
@@ -92,7 +95,8 @@ impl Direct {
             let mut check = || {
                 description.validate()?;
                 let (claim, setup) = rtes.prepare(&mut description)?;
-                let warnings = &mut requests.warnings;
+                let (account, warnings) = (&self.caller.account, &mut requests.warnings);
+                aftercare::fit(&mut description, &settings.config, account, warnings);
                 let queues =
                     route::fit(&mut description, &settings.config, &node, &claim, warnings)?;
                 rte = setup.map(Box::new);
