@@ -95,12 +95,16 @@ pub fn walk(context: &Context, root: &Path) -> Tried<Vec<(PathBuf, Metadata)>> {
     // A source may hold the control directory, and with it the copy that is being made.
     let is_foreign = |entry: &walkdir::DirEntry| {
         let is_own = |it: Metadata| own.iter().flatten().any(|own| is_same_file(own, &it));
-        entry.depth() == 0 || !entry.file_type().is_dir() || !entry.metadata().is_ok_and(is_own)
+        entry.depth() == 0
+            || !entry.file_type().is_dir()
+            || !entry.path().metadata().is_ok_and(is_own)
     };
     for entry in WalkDir::new(root).follow_links(true).into_iter().filter_entry(is_foreign) {
         context.go_on()?;
-        let (path, metadata) = match entry.and_then(|it| Ok((it.metadata()?, it.into_path()))) {
-            Ok((metadata, path)) => (path, metadata),
+        let (path, metadata) = match entry {
+            Ok(entry) => {
+                (entry.path().to_owned(), entry.path().metadata().cannot("read", entry.path())?)
+            }
             Err(error) => {
                 let is_gone = error.io_error().is_some_and(|it| it.kind() == ErrorKind::NotFound);
                 if !is_gone || error.depth() == 0 {

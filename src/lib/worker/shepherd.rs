@@ -19,8 +19,8 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Pid, setsid};
 
 use super::attempt::Attempt;
+use super::rte;
 use super::streams::Streams;
-use super::{rte, staging};
 use crate::describe::script;
 use crate::job::{Bytes, Cause, Outcome};
 use crate::sys::cgroup::Cgroup;
