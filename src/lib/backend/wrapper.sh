@@ -29,8 +29,14 @@ gm_make_parent() {
 
 gm_deliver_one() {
     if [ -e "$gm_directory/$1" ] && ! gm_copy "$gm_directory/$1" "$2"; then
-        gm_note undelivered "$gm_directory"
-        gm_scratch='' gm_kept=1
+        gm_kept=1
+        # A batch system may empty its node's scratch.
+        if [ -n "$gm_scratch" ] && gm_copy "$gm_directory/$1" "$gm_stem.res/$1"; then
+            gm_note undelivered "$gm_stem.res"
+        else
+            gm_note undelivered "$gm_directory"
+            gm_scratch=''
+        fi
     fi
 }
 
