@@ -1,6 +1,6 @@
 complete -c submit -l wrap -d 'Run this line with /bin/sh' -r
 complete -c submit -l script -d 'Copy this script now, so that later edits do not matter; operands are its arguments' -r -F
-complete -c submit -s f -l file -d 'Read jobs in JSON, all accepted or none ("-" is standard input); flags override them' -r -F
+complete -c submit -s f -l file -d 'Read jobs in JSON, xRSL, ADL, JSDL or JDL, all accepted or none ("-" is standard input); flags override them' -r -F
 complete -c submit -l each-line -d 'Make an array with a task for each line that is not blank; a task gets its line as the last argument and in GRIDMILL_LINE' -r -F
 complete -c submit -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
 complete -c submit -s J -l job-name -d 'Name the job [default: the program\'s name]' -r
@@ -27,8 +27,8 @@ complete -c submit -l open-mode -d 'What to do with output files that exist [def
 truncate\t''"
 complete -c submit -s D -l chdir -d 'Run it in this directory' -r -f -a "(__fish_complete_directories)"
 complete -c submit -l export -d 'A list of ALL (the default), NONE, NAME and NAME=VALUE; without ALL, only those named and HOME, USER, LOGNAME, SHELL and a plain PATH' -r
-complete -c submit -l stage-in -d 'Run it in a directory of its own, with a copy of this file or directory; may be repeated' -r
-complete -c submit -l stage-out -d 'Run it in a directory of its own, and afterwards copy this file or directory from there to PATH, or to the same name here; may be repeated' -r
+complete -c submit -l stage-in -d 'Run it in a directory of its own, with a copy of this file, directory or URL; may be repeated' -r
+complete -c submit -l stage-out -d 'Run it in a directory of its own, and afterwards copy this file or directory from there to a path or URL, or to the same name here; NAME= keeps it for gm-get; may be repeated' -r
 complete -c submit -l after -d 'After these jobs have finished; if one does not, this job fails' -r
 complete -c submit -l after-fail -d 'After these jobs have failed or been cancelled' -r
 complete -c submit -l after-any -d 'After these jobs have ended in any way' -r

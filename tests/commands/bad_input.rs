@@ -16,7 +16,7 @@ fn a_refused_job_names_the_cause_and_leaves_nothing() {
         ("/etc", 1, "a directory"),
         ("./orphan", 1, "/no/such/shell"),
         ("job.xrsl", 1, "with -f"),
-        ("-f job.xrsl", 1, "not JSON"),
+        ("-f orphan", 1, "submit it without -f"),
         ("", 2, "no command"),
         ("-p locl true", 1, "unknown queue \"locl\"; did you mean \"local\""),
         ("-t soon true", 2, "not a time"),

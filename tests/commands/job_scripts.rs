@@ -181,11 +181,11 @@ fn staged_files_are_named_from_where_the_job_is_submitted() {
     let expected = json!({
         "inputs": [{"name": "j", "source": at("k")}, {"name": "a", "source": at("d/a")},
             {"name": "b", "source": "/c"}],
-        "outputs": [{"name": "e", "target": at("e")}, {"name": "f/g", "target": at("h/g")}],
+        "outputs": [{"name": "e", "target": at("e"), "when": "always"},
+            {"name": "f/g", "target": at("h/g"), "when": "always"}],
     });
     check_understood(&site, flags, expected);
     site.fails("submit --stage-in missing true", 1, "cannot read the job's input from");
     site.fails("submit --stage-in .. true", 2, "write NAME=PATH");
     site.fails("submit --stage-out ../x true", 1, "cannot name a file in the job's own directory");
-    site.fails("submit --dry-run --stage-in a=file:///a true", 1, "only local files");
 }

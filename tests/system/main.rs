@@ -15,6 +15,7 @@ mod full_disk;
 mod gres_unit;
 mod gridengine_cell;
 mod install;
+mod language_corpus;
 mod licence_corpus;
 mod manuals;
 mod mount;

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::error::Category;
 
+use super::languages::mistake::{Mistake, Spot};
 use super::{BYTE_ORDER_MARK, MAX_DESCRIPTION_BYTES};
 use crate::job::{Description, reword_unknown_key};
 
@@ -35,11 +36,6 @@ pub fn read(mut input: impl BufRead) -> Result<Vec<Description>> {
     }
     let jobs: Vec<Description> = match input.fill_buf()?.trim_ascii_start() {
         [b'[', ..] => values::<Vec<Description>>(input)?.concat(),
-        [b'&' | b'+' | b'<' | b'(', ..] => {
-            return Err(anyhow!(
-                "it is not JSON, the one description language that gridmill reads"
-            ));
-        }
         _ => values(input)?,
     };
     ensure!(!jobs.is_empty(), "it describes no job");
@@ -66,7 +62,7 @@ fn explain(error: &serde_json::Error, ordinal: usize) -> anyhow::Error {
         return anyhow!("description {ordinal}: {message}");
     }
     let message = reword_unknown_key(message).unwrap_or_else(|| format!("{message:.300}"));
-    anyhow!("line {line}, column {column}: {message}")
+    Mistake { spot: Spot::LineAndColumn(line, column), message }.into()
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
-//! Reading what people write about jobs: JSON descriptions, scripts and their directives, file name
+//! Reading what people write about jobs: descriptions, scripts and their directives, file name
 //! patterns, sizes and times.
 
 pub mod begin;
 pub mod directives;
 pub mod exports;
 pub mod json;
+pub mod languages;
 pub mod pattern;
 pub mod script;
 pub mod size;

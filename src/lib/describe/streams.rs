@@ -64,7 +64,8 @@ impl Streams {
         let [stdin, output, error] = [&description.stdin, &description.stdout, &description.stderr]
             .map(|name| name.as_ref().map(|name| in_our_notation(description, name)));
         let stdout = sink(output.as_ref(), "stdout");
-        let stderr = (error.is_some() || output.is_none())
+        // A grid job joins its streams only by giving both the same name.
+        let stderr = (error.is_some() || output.is_none() || description.sandboxed)
             .then(|| sink(error.as_ref(), "stderr"))
             .filter(|stderr| stderr.path.as_path() != stdout.path.as_path());
         Streams { stdin: stdin.as_ref().map(resolve), stdout, stderr }

@@ -113,6 +113,7 @@ pub struct Description {
     #[serde(default, skip_serializing_if = "is_default")]
     pub sandboxed: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "super::wishes::requests")]
     pub runtime_environments: Vec<RteRequest>,
     /// Summed over all its cores.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -190,7 +191,7 @@ impl Description {
             ensure!(count != Some(0), "{key} must be at least 1");
         }
         ensure!(self.memory_mb <= Some(MAX_MEGABYTES), "memory_mb is past the limit of 1 EiB");
-        let longest = self.wall_time_s.unwrap_or(0).max(self.retry_delay_s);
+        let longest = self.wall_time_s.max(self.cpu_time_s).unwrap_or(0).max(self.retry_delay_s);
         ensure!(longest <= MAX_SECONDS, "{longest} seconds are past the limit of 100 years");
         ensure!(self.retries <= MAX_RETRIES, "retries are past the limit of {MAX_RETRIES}");
         self.validate_strings()?;

@@ -4,6 +4,8 @@ mod job_script;
 mod named_parents;
 mod options;
 mod prepare;
+mod sandbox;
+mod staged;
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::OsString;
@@ -22,7 +24,7 @@ use super::output::Console;
 use super::table::Table;
 use super::{Parse, Place, Usage};
 use crate::describe::size::Size;
-use crate::describe::{self, MAX_DESCRIPTION_BYTES, json};
+use crate::describe::{self, MAX_DESCRIPTION_BYTES, languages};
 use crate::job::{Bytes, Description, JobId, counted};
 use crate::site::{Action, Draft, Selection, Site, Submission};
 use crate::sys::files::PathContext;
@@ -53,7 +55,7 @@ const SHOWN_SCRIPT_BYTES: usize = 80;
 /// File names may hold %j (the id), %A (the job number), %a (the task index; %4a pads it), %x (the
 /// name), %u (the user), %N (the node) and %%. Missing directories in a relative name are made.
 ///
-/// gridmill(7) describes the variables that a job is given, and the JSON that -f reads.
+/// gridmill(7) describes the variables that a job is given, and the descriptions that -f reads.
 #[derive(Parser, Default)]
 #[command(name = "submit", version, args_override_self = true, after_long_help = EXAMPLES)]
 pub struct Arguments {
@@ -66,7 +68,8 @@ pub struct Arguments {
     /// Copy this script now, so that later edits do not matter; operands are its arguments
     #[arg(long, value_name = "FILE", group = "source")]
     script: Option<PathBuf>,
-    /// Read jobs in JSON, all accepted or none ("-" is standard input); flags override them
+    /// Read jobs in JSON, xRSL, ADL, JSDL or JDL, all accepted or none ("-" is standard input);
+    /// flags override them
     #[arg(short, long, value_name = "FILE", group = "source", conflicts_with = "command")]
     file: Option<PathBuf>,
     /// Make an array with a task for each line that is not blank; a task gets its line as the last
@@ -122,11 +125,11 @@ Examples:
   submit --attach make test";
 
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
-    let mut jobs = descriptions(&arguments)?;
+    let mut preparer = Preparer::new()?;
+    let mut jobs = descriptions(&arguments, &mut preparer)?;
     let lines = arguments.each_line.as_deref().map(read_lines).transpose()?;
     let environment: Vec<(Bytes, Bytes)> =
         std::env::vars_os().map(|(name, value)| (name.into(), value.into())).collect();
-    let mut preparer = Preparer::new()?;
     let mut site = (!arguments.dry_run).then(|| arguments.place.open()).transpose()?;
     let mut reaches = BTreeMap::new();
     let (several, mut drafts) = (jobs.len() > 1, Vec::with_capacity(jobs.len()));
@@ -285,10 +288,14 @@ fn read_lines(path: &Path) -> Result<Vec<Bytes>> {
     Ok(describe::lines(&text).map(|line| Bytes(line.into())).collect())
 }
 
-fn descriptions(arguments: &Arguments) -> Result<Vec<Description>> {
+fn descriptions(arguments: &Arguments, preparer: &mut Preparer) -> Result<Vec<Description>> {
     let stdin = Path::new("-");
     if let Some(path) = &arguments.file {
-        return json::read(open(path)?).with_context(|| shown(path).display().to_string());
+        let origin = shown(path).display();
+        let described = languages::read(open(path)?, jiff::ZonedDateTime::now);
+        let described = described.with_context(|| origin.to_string())?;
+        preparer.warnings.extend(described.warnings.iter().map(|it| format!("{origin}: {it}")));
+        return Ok(described.jobs);
     }
     let mut words = arguments.command.iter().cloned().map(Bytes::from);
     let (executable, script) = match (&arguments.wrap, &arguments.script) {

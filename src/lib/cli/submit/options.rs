@@ -1,14 +1,15 @@
 //! The flags that describe a job. Those that `sbatch` has keep its spelling and meaning.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
+use super::staged;
 use crate::cli::Usage;
 use crate::cli::request::Request;
 use crate::describe::size::{self, Each, Size, TypedGpus};
@@ -92,12 +93,20 @@ pub struct Options {
     /// HOME, USER, LOGNAME, SHELL and a plain PATH
     #[arg(long, value_name = "LIST", help_heading = FILES)]
     export: Vec<OsString>,
-    /// Run it in a directory of its own, with a copy of this file or directory; may be repeated
-    #[arg(long, value_name = "[NAME=]PATH", value_parser = OsStringValueParser::new().try_map(input), help_heading = FILES)]
+    /// Run it in a directory of its own, with a copy of this file, directory or URL; may be repeated
+    ///
+    /// A URL may end in #sha256=HEX, #md5=HEX or #adler32=HEX to have it verified. Options go after
+    /// the host, as in xRSL: https://HOST;cache=no/PATH. They are cache, exec, failureallowed and
+    /// size.
+    #[arg(long, value_name = "[NAME=]SOURCE", value_parser = OsStringValueParser::new().try_map(staged::input), help_heading = FILES)]
     stage_in: Vec<Input>,
     /// Run it in a directory of its own, and afterwards copy this file or directory from there to
-    /// PATH, or to the same name here; may be repeated
-    #[arg(long, value_name = "NAME[=PATH]", value_parser = OsStringValueParser::new().map(output), help_heading = FILES)]
+    /// a path or URL, or to the same name here; NAME= keeps it for gm-get; may be repeated
+    ///
+    /// A URL is written only if the job succeeds. Options go after the host, as in xRSL:
+    /// https://HOST;overwrite=no/PATH. They are overwrite, failureallowed and preserve, which sends
+    /// it after a failure too.
+    #[arg(long, value_name = "NAME[=TARGET]", value_parser = OsStringValueParser::new().try_map(staged::output), help_heading = FILES)]
     stage_out: Vec<Output>,
     /// Run it in a directory of its own, even if it stages no file
     #[arg(long, help_heading = FILES)]
@@ -144,33 +153,6 @@ fn gres(text: &str) -> Result<TypedGpus> {
         let name = text.split(':').next().unwrap_or(text);
         format!("{name:?} is no resource of a node, as gpu is; ask for a shared one with -r")
     })
-}
-
-/// What is on either side of the first `=`.
-fn name_and_path(text: &OsStr) -> Option<(&Path, &Path)> {
-    let (name, path) = text.as_bytes().split_at(memchr::memchr(b'=', text.as_bytes())?);
-    Some((OsStr::from_bytes(name).as_ref(), OsStr::from_bytes(&path[1..]).as_ref()))
-}
-
-fn input(text: OsString) -> Result<Input> {
-    let whole = Path::new(&text);
-    // A name is never absolute, so there the `=` is part of the path.
-    let (name, source) = (name_and_path(&text).filter(|_| whole.is_relative()))
-        .or_else(|| Some((whole.file_name()?.as_ref(), whole)))
-        .context("it ends in no name; write NAME=PATH")?;
-    Ok(Input { name: name.to_owned().into(), source: source.to_owned().into(), ..Input::default() })
-}
-
-fn output(text: OsString) -> Output {
-    let (name, target) = match name_and_path(&text) {
-        Some((name, path)) if path.as_os_str().as_bytes().ends_with(b"/") => {
-            (name, path.join(name.file_name().unwrap_or_default()))
-        }
-        Some((name, path)) => (name, path.into()),
-        None => (text.as_ref(), text.clone().into()),
-    };
-    let (name, target) = (name.to_owned().into(), Some(target.into()));
-    Output { name, target, when: crate::job::When::Always, ..Output::default() }
 }
 
 fn begin_time(text: &str) -> Result<Time> {

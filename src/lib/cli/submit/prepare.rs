@@ -10,9 +10,11 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
+use super::sandbox;
 use crate::describe::directives::{first_mark, in_our_notation};
+use crate::describe::languages::places;
 use crate::describe::{MAX_DESCRIPTION_BYTES, script};
-use crate::job::{Bytes, Description, Dialect};
+use crate::job::{Bytes, Description, Dialect, is_url};
 use crate::site::Reach;
 use crate::sys::files::{self, PathContext};
 use crate::sys::process::is_executable;
@@ -101,17 +103,33 @@ impl Preparer {
 
     /// Staged files are named from here, wherever the job runs.
     pub fn anchor_staged_files(&self, job: &mut Description) -> Result<()> {
-        let sources = job.inputs.iter_mut().map(|file| &mut file.source);
-        for path in sources.chain(job.outputs.iter_mut().flat_map(|file| &mut file.target)) {
-            let is_url = memchr::memmem::find(&path.0, b"://").is_some();
-            ensure!(!is_url, "cannot stage {path}: only local files and directories can be staged");
-            *path = self.absolute(path).into();
+        let sources = (job.inputs.iter_mut())
+            .flat_map(|file| [&mut file.source].into_iter().chain(&mut file.replicas));
+        for place in sources.chain(job.outputs.iter_mut().flat_map(|file| &mut file.target)) {
+            match str::from_utf8(&place.0).ok().and_then(places::local_path) {
+                Some(path) => *place = self.absolute(&path).into(),
+                None if is_url(place) => {}
+                None => *place = self.absolute(place).into(),
+            }
         }
-        Ok(())
+        if job.sandboxed { sandbox::expand_wildcards(job, &self.here) } else { Ok(()) }
+    }
+
+    /// Only the wall time is enforced, so that is what the CPU time has to become.
+    fn settle_time_limit(&mut self, job: &mut Description) {
+        let cores = job.cores.unwrap_or(1).into();
+        let Some(share) = job.cpu_time_s.map(|all| all.div_ceil(cores)) else { return };
+        if *job.wall_time_s.get_or_insert(share) > share && share > 0 {
+            self.warnings.insert("the CPU time is no limit, since there is a wall time".into());
+        }
     }
 
     /// Makes the directory absolute and copies a script. Gives the program, if it runs in place.
     pub fn prepare(&mut self, job: &mut Description, reach: Reach) -> Result<Option<Bytes>> {
+        self.settle_time_limit(job);
+        if job.sandboxed {
+            sandbox::declare_implied_files(job, &self.here)?;
+        }
         if !reach.here {
             // It names a directory over there. Streams and staged files are still ours.
             job.directory = None;
@@ -126,17 +144,18 @@ impl Preparer {
             access(&directory.join("."), AccessFlags::X_OK).cannot("run the job in", &directory)?;
             self.directories.insert(directory.clone());
         }
-        for pattern in job.stdout.iter().chain(&job.stderr) {
-            check_output(&directory, &in_our_notation(job, pattern))?;
+        if !job.sandboxed {
+            for pattern in job.stdout.iter().chain(&job.stderr) {
+                check_output(&directory, &in_our_notation(job, pattern))?;
+            }
         }
         // A job that it depends on may be what makes the file.
         if job.dependency.is_none() && !job.hold {
-            let stdin = job.stdin.as_ref().map(|name| in_our_notation(job, name));
-            let inputs = stdin.iter().chain(job.inputs.iter().map(|file| &file.source));
-            for input in inputs.filter(|it| !it.0.contains(&b'%')) {
-                let path = directory.join(input.as_path());
-                access(&path, AccessFlags::R_OK).cannot("read the job's input from", &path)?;
-            }
+            check_inputs(job, &directory)?;
+        }
+        if job.sandboxed && job.script.is_none() {
+            job.directory = Some(directory.into());
+            return Ok(sandbox::program(job));
         }
         let runnable = match job.script.take() {
             Some(text) => copied(job.executable.as_path(), text.0)?,
@@ -206,6 +225,17 @@ impl Preparer {
         let runnable = classify(&path, directory)?;
         Ok(self.programs.entry(key).or_insert(runnable).clone())
     }
+}
+
+fn check_inputs(job: &Description, directory: &Path) -> Result<()> {
+    let stdin = job.stdin.as_ref().filter(|_| !job.sandboxed).map(|it| in_our_notation(job, it));
+    let needed = job.inputs.iter().filter(|file| !file.optional && file.replicas.is_empty());
+    let local = needed.map(|file| &file.source).filter(|source| !is_url(source));
+    for input in stdin.iter().chain(local).filter(|it| !it.0.contains(&b'%')) {
+        let path = directory.join(input.as_path());
+        access(&path, AccessFlags::R_OK).cannot("read the job's input from", &path)?;
+    }
+    Ok(())
 }
 
 fn under_home(path: &Bytes) -> Option<(PathBuf, &Path)> {
