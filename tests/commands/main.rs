@@ -16,6 +16,7 @@ mod dependencies;
 mod example_backend;
 mod fetching;
 mod job_scripts;
+mod languages;
 mod licences;
 mod lifetimes;
 mod limits;
