@@ -90,12 +90,15 @@ impl Audience {
     }
 }
 
+/// A job, with the mail that it asks for.
+type Followed = Box<(Job, Vec<Notify>)>;
+
 /// The scribe's part: it follows the jobs that someone listens for, and words their changes.
 #[derive(Default)]
 pub(super) struct Herald {
     audience: Audience,
     /// None is a job that nobody listens for.
-    jobs: HashMap<u64, Option<Box<(Job, Vec<Notify>)>>>,
+    jobs: HashMap<u64, Option<Followed>>,
     recent_class: Arc<Class>,
 }
 
@@ -171,7 +174,7 @@ fn recall(
     audience: &Audience,
     number: u64,
     from: Position,
-) -> Result<Option<Box<(Job, Vec<Notify>)>>> {
+) -> Result<Option<Followed>> {
     let is_wanted = audience.has(Tray::Hook)
         || control.read_description(number).is_ok_and(|it| !it.description.notify.is_empty());
     if !is_wanted {
