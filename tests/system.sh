@@ -8,11 +8,12 @@ packages=(
     bindfs cron fish git gridengine-client gridengine-exec gridengine-master hostname iproute2 mandoc
     mount munge openssh-client openssh-server passwd python3-venv slurm-wlm strace systemd time
     util-linux zsh
-    environment-modules
+    busybox-static environment-modules
 )
 snakemake=(snakemake==9.27.2 snakemake-executor-plugin-cluster-generic==1.0.9)
 venv=$PWD/target/snakemake
 htcondor=$PWD/target/htcondor
+apptainer=$PWD/target/apptainer
 
 # In a subshell, so that its trap fires as soon as it is done.
 apt_install() (
@@ -57,6 +58,13 @@ if [[ ! -e $htcondor/installed ]]; then
     rm -rf "$htcondor"
     micromamba create -y -q -p "$htcondor" --override-channels -c conda-forge htcondor-utils
     touch "$htcondor/installed"
+fi
+
+# Nor has it Apptainer.
+if [[ ! -e $apptainer/installed ]]; then
+    rm -rf "$apptainer"
+    micromamba create -y -q -p "$apptainer" --override-channels -c conda-forge apptainer
+    touch "$apptainer/installed"
 fi
 
 # condor_submit refuses root, and other accounts may be unable to reach the checkout, so it runs

@@ -53,3 +53,25 @@ fn a_module_brings_the_program() {
     assert_eq!(job["cause"], "rte");
     assert!(job["reason"].as_str().unwrap().contains("Unable to locate a modulefile"), "{job}");
 }
+
+#[test]
+#[ignore = "needs root, Apptainer and a static BusyBox"]
+fn a_copied_script_runs_in_a_container_with_its_staged_files() {
+    let program = format!("{}/target/apptainer/bin/apptainer", crate::CHECKOUT);
+    let site = Site::new();
+    // Root in a container of its own may lack capabilities that Apptainer would pass on.
+    site.configure(&format!(
+        "{TWO_CORES}[rte.\"ENV/APPTAINER\".parameters]\nAPPTAINER_PROGRAM = {program:?}\n\
+         APPTAINER_OPTIONS = \"--no-privs --no-mount tmp\"\nAPPTAINER_IMAGE = {:?}",
+        site.path("image")
+    ));
+    site.ok(
+        "mkdir -p image/bin image/etc && cp /bin/busybox image/bin && ln -s busybox image/bin/sh",
+    );
+    site.write("image/etc/where", "inside\n");
+    site.write("in", "staged\n");
+    let job = "--stage-in in --stage-out out --wrap 'busybox cat /etc/where in >out; exit 3'";
+    let job = site.await_end(&site.ok(&format!("submit --rte ENV/APPTAINER {job}")));
+    assert_eq!(job["exit_code"], 3, "{}", site.ok("show -e 1"));
+    assert_eq!(site.read("out"), "inside\nstaged\n");
+}

@@ -1,5 +1,5 @@
-//! The values that go into and come out of a site. `Row`, `Detail` and `NodeRow` are also what
-//! `--json` prints, so their keys are a promise to users.
+//! The values that go into and come out of a site. `Row`, `Detail`, `NodeRow` and `RteRow` are
+//! also what `--json` prints, so their keys are a promise to users.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
