@@ -44,7 +44,7 @@ fn a_warning_signal_to_the_batch_script_reaches_the_program() {
 fn the_highest_version_that_fits_is_chosen_and_a_missing_one_refused() {
     let site = Site::new();
     for version in ["1.9", "1.10", "2.0"] {
-        install(&site, &format!("APPS/X-{version}"), &format!("export V=$V{version}"));
+        install(&site, &format!("APPS/X-{version}"), &format!("export V=${{V}}{version}"));
     }
     let chosen = |flags: &str| site.ok(&format!("submit --attach {flags} printenv V"));
     assert_eq!(chosen("--rte APPS/X-1.9"), "1.9");

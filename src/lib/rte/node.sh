@@ -112,7 +112,11 @@ else
         gm_status=$RESULT
         ! kill -0 "$gm_pid" || gm_status=''
     done 2>/dev/null
-    [ "$RESULT" != 127 ] || RESULT=${gm_status:-127}
+    case $RESULT in
+    127) RESULT=${gm_status:-127} ;;
+    # Bash loses the status of a child that dies just as a trapped signal arrives.
+    -1) RESULT=${gm_stopped:-138} ;;
+    esac
     gm_pid=''
 fi
 gm_conclude
