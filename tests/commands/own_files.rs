@@ -5,7 +5,8 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::conformance::ending;
+use crate::support::conformance::{ending, site_with};
+use crate::support::standin::StandIn;
 use crate::support::{Site, gated, signal};
 
 fn events(site: &Site, id: &str) -> Vec<String> {
@@ -111,4 +112,31 @@ fn a_job_that_ends_while_the_manager_is_stopped_delivers_once_it_runs() {
         (site.job(&id)["attempt"].clone(), fs::exists(site.path("out")).unwrap()),
         (json!(1), true)
     );
+}
+
+#[test]
+fn a_grid_job_runs_among_its_files_on_any_queue_and_gm_get_fetches_what_it_keeps() {
+    let system = StandIn::new("htcondor");
+    let apart =
+        format!("[queue.apart]\nfile_transfer = true\nscan_interval = \"1s\"\n{}", system.stanza());
+    let site = site_with(&(system.stanza() + &apart));
+    site.write(
+        "run",
+        "#!/bin/sh\ntr a-z A-Z; touch litter; mkdir d; echo $1 >d/listed; echo d/listed >list\n",
+    );
+    site.write("in", "text\n");
+    site.write(
+        "job.xrsl",
+        r#"&(executable=run)(arguments="a b")(stdin=in)(stdout=out)(outputfiles=("@list" ""))"#,
+    );
+    for queue in ["local", "q", "apart"] {
+        let id = site.ok(&format!("submit --wait -p {queue} -f job.xrsl"));
+        site.ok(&format!("gm-get {id}"));
+        assert_eq!(
+            [site.read(&format!("{id}/out")), site.read(&format!("{id}/d/listed"))],
+            ["TEXT\n", "a b\n"]
+        );
+        assert!(!site.path(format!("{id}/litter")).exists());
+        assert_eq!(site.ok(&format!("show -o {id}")), "TEXT");
+    }
 }
