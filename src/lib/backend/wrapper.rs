@@ -341,7 +341,9 @@ impl Wrapper<'_> {
                     script::interpreter(&text.0).unwrap_or(("/bin/sh".as_ref(), None));
                 Code::default().word(interpreter).words(option).then(" ").code(&own_file("job"))
             }
-            None if !self.is_apart => Code::default().word(program.path.as_os_str()),
+            None if !self.is_apart || job.description.sandboxed => {
+                Code::default().word(program.path.as_os_str())
+            }
             None => {
                 let name = job.description.executable.as_path();
                 let home = self.session.login.as_ref().zip(name.strip_prefix("~").ok());
