@@ -9,10 +9,12 @@ packages=(
     mount munge openssh-client openssh-server passwd python3-venv slurm-wlm strace systemd time
     util-linux zsh
     environment-modules
+    curl libnginx-mod-http-dav-ext nginx openssl
 )
 snakemake=(snakemake==9.27.2 snakemake-executor-plugin-cluster-generic==1.0.9)
 venv=$PWD/target/snakemake
 htcondor=$PWD/target/htcondor
+seaweedfs=$PWD/target/seaweedfs
 
 # In a subshell, so that its trap fires as soon as it is done.
 apt_install() (
@@ -48,16 +50,21 @@ if [[ $(cat "$venv/installed" 2>/dev/null) != "${snakemake[*]}" ]]; then
     echo "${snakemake[*]}" >"$venv/installed"
 fi
 
-# Debian has no HTCondor.
-if [[ ! -e $htcondor/installed ]]; then
+# For what Debian does not have.
+conda_install() {
+    local prefix=$1 package=$2
+    [[ ! -e $prefix/installed ]] || return 0
     if ! command -v micromamba >/dev/null; then
-        echo "$0: needs micromamba on PATH, to install htcondor-utils from conda-forge" >&2
+        echo "$0: needs micromamba on PATH, to install $package from conda-forge" >&2
         exit 1
     fi
-    rm -rf "$htcondor"
-    micromamba create -y -q -p "$htcondor" --override-channels -c conda-forge htcondor-utils
-    touch "$htcondor/installed"
-fi
+    rm -rf "$prefix"
+    micromamba create -y -q -p "$prefix" --override-channels -c conda-forge "$package"
+    touch "$prefix/installed"
+}
+conda_install "$htcondor" htcondor-utils
+# Pinned, since its flags decide which ports it opens and whether it reports home.
+conda_install "$seaweedfs" seaweedfs=4.18
 
 # condor_submit refuses root, and other accounts may be unable to reach the checkout, so it runs
 # from a copy. The rest of conda's bin would hide the system's programs.

@@ -26,7 +26,8 @@ complete -c submit -s e -l error -d 'Standard error' -r -F
 complete -c submit -l open-mode -d 'What to do with output files that exist [default: truncate, unless tasks share the file]' -r -f -a "append\t''
 truncate\t''"
 complete -c submit -s D -l chdir -d 'Run it in this directory' -r -f -a "(__fish_complete_directories)"
-complete -c submit -l export -d 'A list of ALL (the default), NONE, NAME and NAME=VALUE; without ALL, only those named and HOME, USER, LOGNAME, SHELL and a plain PATH' -r
+complete -c submit -l export -d 'A list of ALL (the default), NONE, NAME and NAME=VALUE; without ALL, only those named and HOME, USER, LOGNAME, SHELL and a plain PATH. Over ssh, only those named go along' -r
+complete -c submit -l rte -d 'Set it up with this runtime environment, as in ENV/PROXY, \'>=APPS/X-1.2\' or \'ENV/MODULES gcc\'; `gridmill rte` lists them; may be repeated' -r
 complete -c submit -l stage-in -d 'Run it in a directory of its own, with a copy of this file or directory; may be repeated' -r
 complete -c submit -l stage-out -d 'Run it in a directory of its own, and afterwards copy this file or directory from there to PATH, or to the same name here; may be repeated' -r
 complete -c submit -l after -d 'After these jobs have finished; if one does not, this job fails' -r

@@ -187,5 +187,5 @@ fn staged_files_are_named_from_where_the_job_is_submitted() {
     site.fails("submit --stage-in missing true", 1, "cannot read the job's input from");
     site.fails("submit --stage-in .. true", 2, "write NAME=PATH");
     site.fails("submit --stage-out ../x true", 1, "cannot name a file in the job's own directory");
-    site.fails("submit --dry-run --stage-in a=file:///a true", 1, "only local files");
+    site.fails("submit --stage-in a=none://h/a true", 1, "nothing handles none://");
 }

@@ -32,4 +32,5 @@ mod pool_sharing;
 mod pool_sources;
 mod requests;
 mod runtime_environments;
+mod staging;
 mod submitting;

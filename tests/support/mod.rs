@@ -7,10 +7,13 @@ pub mod background;
 pub mod clusters;
 pub mod conformance;
 pub mod diary;
+pub mod nginx;
 pub mod rte;
+pub mod seaweed;
 pub mod slurm;
 pub mod sshd;
 pub mod standin;
+pub mod web;
 
 use std::ffi::OsStr;
 use std::fs;

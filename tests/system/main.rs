@@ -24,6 +24,7 @@ mod script_corpus;
 mod shared_file_system;
 mod slurm_licences;
 mod snakemake;
+mod staging;
 mod syscalls;
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");

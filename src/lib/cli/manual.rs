@@ -129,8 +129,12 @@ fn man_pages_and_completions_are_current() {
 fn every_configuration_key_is_in_its_man_page() {
     let page = fs::read_to_string(project().join("man/gridmill.toml.5")).unwrap();
     let config = serde_json::to_value(Config::default()).unwrap();
+    let scheme = serde_json::to_value(crate::config::Scheme::default()).unwrap();
+    let staging = [&config["staging"], &config["cache"], &scheme];
     for table in
         [&config, &config["node"], &config["hook"], &config["mail"], &config["queue"]["local"]]
+            .into_iter()
+            .chain(staging)
     {
         for (key, _) in table.as_object().unwrap().iter().filter(|(_, value)| !value.is_object()) {
             let names_it =

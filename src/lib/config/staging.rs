@@ -2,7 +2,7 @@
 //! is printed and passed between processes.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -94,7 +94,7 @@ impl Default for Cache {
     }
 }
 
-fn check_path(path: &PathBuf) -> Result<()> {
+fn check_path(path: &Path) -> Result<()> {
     ensure!(!path.as_os_str().is_empty(), "a path cannot be empty");
     ensure!(!path.starts_with("~"), "{}: write the home directory out, not as ~", path.display());
     Ok(())
@@ -118,7 +118,7 @@ impl Staging {
             ensure!(is_web, "token_files: {url:.80?} must begin with https:// or davs://");
         }
         let files = self.ca_file.iter().chain(&self.s3_credentials_file);
-        files.chain(self.token_files.values()).try_for_each(check_path)?;
+        files.chain(self.token_files.values()).try_for_each(|it| check_path(it))?;
         self.scheme.iter().try_for_each(|(name, scheme)| scheme.validate(name))
     }
 }

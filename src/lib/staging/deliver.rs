@@ -19,10 +19,11 @@ use super::dav::{self, Upload};
 use super::digest::fingerprint;
 use super::local;
 use super::place::Place;
-use super::progress::{Meter, show_bytes};
+use super::progress::Meter;
 use super::trouble::{Kind, Tried, Trouble};
 use super::web::Request;
 use crate::config::Staging;
+use crate::job::units::show_bytes;
 use crate::job::{Bytes, Output, When, check_name, is_url};
 use crate::sys::bulk;
 use crate::sys::files::{self, PathContext};
@@ -244,7 +245,8 @@ impl Parcel {
         let tag =
             fingerprint(&[path.as_os_str().as_bytes(), &self.target.identity(), stamp.as_bytes()]);
         meter.expect(size);
-        if lock(&context.receipts.0).contains(&tag) {
+        let is_lost = || matches!(&self.target, Place::Local(it) if !it.exists());
+        if lock(&context.receipts.0).contains(&tag) && !is_lost() {
             meter.reach(size);
             return Ok(());
         }
@@ -267,8 +269,8 @@ impl Parcel {
             }
         }
         meter.reach(size);
-        // A local target is its own receipt. Without one a file is at worst sent again.
-        if !matches!(self.target, Place::Local(_)) && add_to_note(context, &tag).is_ok() {
+        // Without its receipt a file is at worst sent again.
+        if add_to_note(context, &tag).is_ok() {
             lock(&context.unsynced).push(note(context.directory()));
         }
         context.log(format!(
@@ -311,10 +313,6 @@ fn copy_out(upload: &Upload, original: &Metadata, target: &Path) -> Tried<()> {
     let parent = files::parent(target);
     match target.metadata() {
         Ok(it) if local::is_same_file(&it, original) => return Ok(()),
-        Ok(it) if local::is_copy_of(&it, original) && original.mtime_nsec() != 0 => {
-            lock(&context.unsynced).push(parent.into());
-            return Ok(());
-        }
         Ok(_) if target == Path::new("/dev/null") => return Ok(()),
         Ok(_) if upload.keep_existing => return Err(dav::exists()),
         Ok(it) if !it.is_file() => return Err(Trouble::permanent("it is not a regular file")),
@@ -336,6 +334,7 @@ fn copy_out(upload: &Upload, original: &Metadata, target: &Path) -> Tried<()> {
     let named =
         if upload.keep_existing { draft.persist_noclobber(target) } else { draft.persist(target) };
     named.cannot("write", target)?;
-    lock(&context.unsynced).push(parent.into());
+    // Before the receipt, which must not outlast the name. A drop box cannot be opened for it.
+    let _ = files::sync_directory(parent);
     Ok(())
 }

@@ -16,6 +16,7 @@ mod local;
 mod mover;
 mod place;
 mod progress;
+mod refusals;
 mod s3;
 #[cfg(test)]
 mod tests;

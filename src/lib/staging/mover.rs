@@ -102,6 +102,8 @@ struct State {
     timers: BTreeMap<(Instant, u64), JobId>,
     serial: u64,
     busy: usize,
+    /// Threads that are in a call of `done`.
+    telling: usize,
     threads: usize,
 }
 
@@ -170,7 +172,9 @@ impl Drop for Mover {
         }
         self.0.work.notify_all();
         // Nothing can interrupt a name's look-up or a connection's opening, but neither writes.
-        while state.errands.values().any(|it| it.busy > it.context.asking.load(SeqCst)) {
+        while state.telling > 0
+            || state.errands.values().any(|it| it.busy > it.context.asking.load(SeqCst))
+        {
             state = self.0.wait(state, Duration::from_millis(2));
         }
     }
@@ -324,7 +328,7 @@ impl Shared {
         if state.next(self.setting.config.transfers).is_none() && state.timers.is_empty() {
             return Ok(());
         }
-        if state.threads > state.busy {
+        if state.threads > state.busy + state.telling {
             self.work.notify_one();
         } else {
             let shared = self.clone();
@@ -340,7 +344,9 @@ impl Shared {
             state.ring_timers();
             let Some((context, step)) = state.take(self.setting.config.transfers) else {
                 let timer = state.timers.keys().next().map(|it| it.0);
-                if worked.elapsed() >= IDLE && (timer.is_none() || state.threads > state.busy + 1) {
+                if worked.elapsed() >= IDLE
+                    && (timer.is_none() || state.threads > state.busy + state.telling + 1)
+                {
                     // Another takes over the timers.
                     self.work.notify_one();
                     break;
@@ -355,9 +361,13 @@ impl Shared {
             let sequel = step.run(&context);
             state = lock(&self.state);
             if let Some((done, failure)) = state.conclude(&context, sequel) {
-                drop((state, context));
+                state.telling += 1;
+                let _ = self.rouse(&mut state);
+                drop(state);
+                drop(context);
                 done(failure.map_or(Ok(()), Err));
                 state = lock(&self.state);
+                state.telling -= 1;
             }
             worked = Instant::now();
         }

@@ -93,7 +93,3 @@ impl Meter {
         self.tally.files.fetch_sub(1, Relaxed);
     }
 }
-
-pub fn show_bytes(bytes: u64) -> String {
-    indicatif::HumanBytes(bytes).to_string()
-}

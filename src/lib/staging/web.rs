@@ -13,11 +13,14 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{Connector, DefaultConnector};
 use ureq::{Agent, Error, SendBody, http};
 
 use super::context::{Context, Setting, lock};
 use super::credentials;
 use super::progress::Meter;
+use super::refusals::EarlyRefusals;
 use super::s3::Signer;
 use super::trouble::{Kind, Tried, Trouble};
 use super::url::Url;
@@ -81,7 +84,9 @@ fn new_agent(setting: &Setting, is_secure: bool, limit: Option<Duration>) -> Res
         .timeout_connect(Some(stall.min(MAX_CONNECT)))
         .timeout_per_read(Some(stall))
         .timeout_per_write(Some(stall));
-    Ok(if is_secure { config.tls_config(tls(setting)?) } else { config }.build().new_agent())
+    let config = if is_secure { config.tls_config(tls(setting)?) } else { config };
+    let connector = DefaultConnector::default().chain(EarlyRefusals);
+    Ok(Agent::with_parts(config.build(), connector, DefaultResolver::default()))
 }
 
 fn agent(context: &Context, is_secure: bool) -> Tried<Agent> {

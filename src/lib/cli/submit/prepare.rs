@@ -103,9 +103,9 @@ impl Preparer {
     pub fn anchor_staged_files(&self, job: &mut Description) -> Result<()> {
         let sources = job.inputs.iter_mut().map(|file| &mut file.source);
         for path in sources.chain(job.outputs.iter_mut().flat_map(|file| &mut file.target)) {
-            let is_url = memchr::memmem::find(&path.0, b"://").is_some();
-            ensure!(!is_url, "cannot stage {path}: only local files and directories can be staged");
-            *path = self.absolute(path).into();
+            if !crate::job::is_url(path) {
+                *path = self.absolute(path).into();
+            }
         }
         Ok(())
     }
@@ -138,7 +138,7 @@ impl Preparer {
         if job.dependency.is_none() && !job.hold {
             let stdin = job.stdin.as_ref().map(|name| in_our_notation(job, name));
             let inputs = stdin.iter().chain(job.inputs.iter().map(|file| &file.source));
-            for input in inputs.filter(|it| !it.0.contains(&b'%')) {
+            for input in inputs.filter(|it| !it.0.contains(&b'%') && !crate::job::is_url(it)) {
                 let path = directory.join(input.as_path());
                 access(&path, AccessFlags::R_OK).cannot("read the job's input from", &path)?;
             }

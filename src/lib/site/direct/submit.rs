@@ -94,6 +94,7 @@ impl Direct {
             let mut rte = None;
             let mut check = || {
                 description.validate()?;
+                crate::staging::check(&settings.config, &description)?;
                 let (claim, setup) = rtes.prepare(&mut description)?;
                 let (account, warnings) = (&self.caller.account, &mut requests.warnings);
                 aftercare::fit(&mut description, &settings.config, account, warnings);
