@@ -14,6 +14,7 @@ use common::{Site, median};
 use slurm::SlurmCluster;
 
 const JOBS: usize = 300;
+const TARGET: f64 = 1.15;
 const JOB: &str = "#!/bin/sh\necho >>ran\n";
 /// How long the scans of a full queue are counted.
 const WATCHED: Duration = Duration::from_secs(10);
@@ -80,9 +81,11 @@ fn main() {
             samples.push(time(submit, *calls, *wait));
         }
     }
+    let mut is_met = true;
     let direct = median(samples[0].clone());
     for ((name, ..), samples) in ways.iter().zip(samples) {
         let took = median(samples.clone());
+        is_met &= took <= direct * TARGET;
         println!(
             "{JOBS} jobs, {name}: {took:.2} s, {:.2} x sbatch (rounds: {samples:.2?})",
             took / direct
@@ -90,8 +93,10 @@ fn main() {
     }
     for jobs in [1, 1000] {
         let commands = commands_while_waiting(jobs);
+        is_met &= commands.len() as u64 <= WATCHED.as_secs() / 2 + 1;
         println!(
             "batch commands in {WATCHED:?} with {jobs} waiting, scanning every 2s: {commands:?}"
         );
     }
+    assert!(is_met, "a target is missed");
 }
