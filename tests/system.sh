@@ -8,12 +8,13 @@ packages=(
     bindfs cron fish git gridengine-client gridengine-exec gridengine-master hostname iproute2 mandoc
     mount munge openssh-client openssh-server passwd python3-venv slurm-wlm strace systemd time
     util-linux zsh
-    environment-modules
+    busybox-static environment-modules
     curl libnginx-mod-http-dav-ext nginx openssl
 )
 snakemake=(snakemake==9.27.2 snakemake-executor-plugin-cluster-generic==1.0.9)
 venv=$PWD/target/snakemake
 htcondor=$PWD/target/htcondor
+apptainer=$PWD/target/apptainer
 seaweedfs=$PWD/target/seaweedfs
 
 # In a subshell, so that its trap fires as soon as it is done.
@@ -65,6 +66,7 @@ conda_install() {
 conda_install "$htcondor" htcondor-utils
 # Pinned, since its flags decide which ports it opens and whether it reports home.
 conda_install "$seaweedfs" seaweedfs=4.18
+conda_install "$apptainer" apptainer
 
 # condor_submit refuses root, and other accounts may be unable to reach the checkout, so it runs
 # from a copy. The rest of conda's bin would hide the system's programs.

@@ -1,4 +1,4 @@
-//! Reading what people write about jobs: JSON descriptions, scripts and their directives, file name
+//! Reading what people write about jobs: descriptions, scripts and their directives, file name
 //! patterns, sizes and times.
 
 pub mod begin;
@@ -6,6 +6,7 @@ pub mod declared;
 pub mod directives;
 pub mod exports;
 pub mod json;
+pub mod languages;
 pub mod mail;
 pub mod pattern;
 pub mod script;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Bytes, State};
 
@@ -55,6 +55,22 @@ impl RteScript {
     pub fn request(&self) -> RteRequest {
         RteRequest { name: self.name.clone(), arguments: self.arguments.clone() }
     }
+}
+
+/// A list in which a request without arguments may be just its name.
+pub(super) fn requests<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<RteRequest>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = r#"expected a name, or {"name": "...", "arguments": [...]}"#)]
+    enum Written {
+        Name(String),
+        Whole(RteRequest),
+    }
+
+    let requests = Vec::deserialize(input)?.into_iter().map(|written| match written {
+        Written::Name(name) => RteRequest { name, arguments: Vec::new() },
+        Written::Whole(request) => request,
+    });
+    Ok(requests.collect())
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
