@@ -201,11 +201,11 @@ impl Download<'_> {
             request.headers.clear();
             answer = request.send(context)?;
         }
-        if !matches!(answer.status(), 200 | 203) && earlier.is_none() {
-            return Err(answer.refusal());
-        }
         if answer.url.path == format!("{}/", request.url.path) {
             return Err(Trouble::permanent("it is a directory; end its URL with a slash"));
+        }
+        if !matches!(answer.status(), 200 | 203) && earlier.is_none() {
+            return Err(answer.refusal());
         }
         let version = Version::of(&answer);
         if let Some(size) = version.size {
