@@ -66,7 +66,6 @@ conda_install() {
 conda_install "$htcondor" htcondor-utils
 # Pinned, since its flags decide which ports it opens and whether it reports home.
 conda_install "$seaweedfs" seaweedfs=4.18
-
 conda_install "$apptainer" apptainer
 
 # condor_submit refuses root, and other accounts may be unable to reach the checkout, so it runs
