@@ -181,8 +181,8 @@ fn staged_files_are_named_from_where_the_job_is_submitted() {
     let expected = json!({
         "inputs": [{"name": "j", "source": at("k")}, {"name": "a", "source": at("d/a")},
             {"name": "b", "source": "/c"}],
-        "outputs": [{"name": "e", "target": at("e"), "when": "always"},
-            {"name": "f/g", "target": at("h/g"), "when": "always"}],
+        "outputs": [{"name": "e", "target": at("e")},
+            {"name": "f/g", "target": at("h/g")}],
     });
     check_understood(&site, flags, expected);
     site.fails("submit --stage-in missing true", 1, "cannot read the job's input from");

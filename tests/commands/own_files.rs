@@ -83,6 +83,21 @@ fn success_leaves_only_what_is_to_be_kept_and_failure_everything() {
 }
 
 #[test]
+fn no_result_is_lost_to_a_link_a_slash_or_a_failure() {
+    let site = Site::new();
+    let line = "mkdir run made; echo 1 | tee made/a >run/a; ln -s run latest";
+    site.ok(&format!("submit --wait --stage-out latest/a= --stage-out made/ sh -c '{line}'"));
+    assert_eq!([site.read("control/work/0/1/files/latest/a"), site.read("made/a")], ["1\n", "1\n"]);
+    site.run("submit --wait --stage-out made sh -c 'mkdir made; : >made/a; false'").code(1);
+    assert_eq!(site.read("made/a"), "1\n");
+    site.fails(
+        "submit --stage-in made/a --stage-in ./a=made/a true",
+        1,
+        "two inputs have the name",
+    );
+}
+
+#[test]
 fn an_array_fetches_each_tasks_inputs_and_only_some_way_ahead() {
     let site = Site::new();
     site.ok("mkdir in; for n in $(seq 100); do echo $n >in/$n; done");

@@ -28,6 +28,8 @@ gm_make_parent() {
 }
 
 gm_deliver_one() {
+    # cp would fail on a link that leads nowhere.
+    [ ! -d "$gm_directory/$1" ] || find "$gm_directory/$1" -type l ! -exec test -e {} \; -exec rm -f {} +
     if [ -e "$gm_directory/$1" ] && ! gm_copy "$gm_directory/$1" "$2"; then
         gm_kept=1
         # A batch system may empty its node's scratch.

@@ -156,7 +156,11 @@ fn prune(directory: &Path, outputs: &[Output]) -> Result<()> {
         .map(|it| directory.join(it).components().collect())
         .collect();
     files::replace_durably(&directory.with_added_extension(DELIVERED_NOTE), b"")?;
-    // A link that is kept may lead to anything else here.
+    // A link that is kept, or that leads to what is, may lead to anything else here.
+    let mut above = kept.iter().flat_map(|it| it.ancestors().take_while(|it| *it != directory));
+    if above.any(Path::is_symlink) {
+        return Ok(());
+    }
     if kept
         .iter()
         .flat_map(|it| WalkDir::new(it).follow_root_links(false))

@@ -144,7 +144,8 @@ impl Cache {
                 Err(trouble) if trouble.kind == Kind::Permanent => return directly(),
                 other => other?,
             };
-            if caching == Caching::Invariant
+            // A page that asks for a login is an answer too, but of another size.
+            if caching == Caching::Invariant && now.size == Some(label.size)
                 || label.version.matches(&now)
                 || !label.version.is_known() && now.size.is_none_or(|it| it == label.size)
             {
@@ -313,7 +314,7 @@ impl Cache {
 fn copy_out(download: &Download, entry: &File, label: &Label) -> Tried<Got> {
     download.expected.check_size(label.size, Kind::Corrupt)?;
     download.meter.expect(label.size);
-    let file = local::create(download.partial)?;
+    let file = local::create_with_room(download.partial, label.size)?;
     let copied = local::copy(download.context, entry, &file, label.size, |done| {
         download.meter.reach(done);
         if done >= local::STRIDE {

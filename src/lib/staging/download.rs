@@ -222,7 +222,7 @@ impl Download<'_> {
                 (file, digests)
             }
             None => {
-                let file = local::create(partial)?;
+                let file = local::create_with_room(partial, version.size.unwrap_or(0))?;
                 // Without a version, only a checksum would show that the parts do not belong together.
                 let is_safe = version.for_range().is_some() || self.expected.checksum.is_some();
                 if is_safe && version.size.is_none_or(|it| it >= RESUMABLE_BYTES) {

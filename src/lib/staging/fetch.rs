@@ -295,7 +295,7 @@ fn copy_in(download: &Download, source: &File, original: &fs::Metadata) -> Tried
     let size = original.len();
     download.expected.check_size(size, Kind::Permanent)?;
     download.meter.expect(size);
-    let mut file = local::create(download.partial)?;
+    let mut file = local::create_with_room(download.partial, size)?;
     local::copy(download.context, source, &file, size, |done| {
         download.meter.reach(done);
         if done >= local::STRIDE {

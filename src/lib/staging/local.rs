@@ -4,13 +4,20 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use walkdir::WalkDir;
 
 use super::context::{Context, lock};
-use super::trouble::{Tried, Trouble};
+use super::trouble::{Kind, Tried, Trouble};
+use crate::job::units::show_bytes;
 use crate::sys::files::{self, PathContext};
+
+/// An input of this size or more must leave that much of its disk free.
+const CHECKED_BYTES: u64 = 1 << 20;
+const SPARE_BYTES: u64 = 64 << 20;
+const WAIT_FOR_ROOM: Duration = Duration::from_secs(600);
 
 /// How much is moved between looks at the cancellation, and between write-backs.
 pub const STRIDE: u64 = 8 << 20;
@@ -148,4 +155,20 @@ pub fn sync(context: &Context) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Like [`create`], for an input. Jobs that wait must not fill the disk, or those that could free
+/// it would never start. The room is taken at once, so that the next input does not count on it.
+pub fn create_with_room(path: &Path, size: u64) -> Tried<File> {
+    let file = create(path)?;
+    let has_room = || {
+        files::has_room(files::parent(path), size.saturating_add(SPARE_BYTES), 0).unwrap_or(true)
+            && files::reserve(&file, size).is_ok()
+    };
+    if size >= CHECKED_BYTES && !has_room() {
+        let _ = fs::remove_file(path);
+        let why = format!("the job's disk has no room for {}", show_bytes(size));
+        return Err(Trouble::new(Kind::Temporary(Some(WAIT_FOR_ROOM)), why));
+    }
+    Ok(file)
 }

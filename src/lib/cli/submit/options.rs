@@ -109,7 +109,7 @@ pub struct Options {
     /// Run it in a directory of its own, and afterwards copy this file or directory from there to
     /// a path or URL, or to the same name here; NAME= keeps it for gm-get; may be repeated
     ///
-    /// A URL is written only if the job succeeds. Options go after the host, as in xRSL:
+    /// It is written only if the job succeeds; after a failure gm-get has it. Options go after the host, as in xRSL:
     /// https://HOST;overwrite=no/PATH. They are overwrite, failureallowed and preserve, which sends
     /// it after a failure too.
     #[arg(long, value_name = "NAME[=TARGET]", value_parser = OsStringValueParser::new().try_map(staged::output), help_heading = FILES)]

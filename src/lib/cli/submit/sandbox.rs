@@ -1,7 +1,6 @@
 //! What a grid job leaves unsaid: its program and standard input are among its inputs, and its
 //! other streams among its outputs.
 
-use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -71,10 +70,6 @@ pub fn declare_implied_files(job: &mut Description, here: &Path) -> Result<()> {
                 });
             }
         }
-    }
-    let mut names = HashSet::new();
-    for file in &job.inputs {
-        ensure!(names.insert(plain(&file.name)), "two inputs have the name \"{}\"", file.name);
     }
     for stream in job.stdout.iter().chain(&job.stderr).filter(|it| it.as_path().is_relative()) {
         check_name(stream, false)?;

@@ -1,6 +1,7 @@
 //! The values of `--stage-in` and `--stage-out`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
@@ -39,13 +40,13 @@ pub fn input(text: OsString) -> Result<Input> {
 pub fn output(text: OsString) -> Result<Output> {
     let text = Bytes::from(text);
     ensure!(!is_url(&text), "it names no file of the job's; write NAME=URL");
-    let (name, target) = name_and_place(&text).unwrap_or_else(|| (text.clone(), text));
+    let same_name = || (text.clone(), text.as_path().components().collect::<PathBuf>().into());
+    let (name, target) = name_and_place(&text).unwrap_or_else(same_name);
     let mut file = Output { name, ..Output::default() };
     match url(&target)? {
         Some(url) => refuse_idle(&places::set_target(&mut file, url, Vec::new())?)?,
-        None => {
-            (file.target, file.when) = (Some(target).filter(|it| !it.0.is_empty()), When::Always)
-        }
+        None if target.0.is_empty() => file.when = When::Always,
+        None => file.target = Some(target),
     }
     if let Some(directory) = file.target.as_mut().filter(|it| it.0.ends_with(b"/")) {
         let is_escaped = is_url(directory);
