@@ -8,15 +8,16 @@
 //! last use. Locks are bytes of one file, and the kernel frees them however their holder dies.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Seek, Write};
+use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::backlog::{Backlog, Content, HUGE_BYTES, TINY_BYTES};
 use super::context::{Context, lock};
 use super::download::{Download, Got, Remote, Version};
 use super::local;
@@ -32,11 +33,13 @@ const MAX_LABEL_BYTES: u64 = 1 << 20;
 /// How long other managers' additions may go unnoticed.
 const RECOUNT: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub struct Cache {
     directory: PathBuf,
     config: config::Cache,
     /// The bytes that it holds as far as this process knows, and when they were counted.
-    estimate: Mutex<Option<(u64, Instant)>>,
+    estimate: Arc<Mutex<Option<(u64, Instant)>>>,
+    backlog: Arc<OnceLock<Option<Backlog>>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,7 +85,12 @@ fn read_label(file: &File) -> Option<Label> {
 impl Cache {
     pub fn new(config: &config::Cache, control_root: &Path) -> Cache {
         let directory = control_root.join(&config.directory);
-        Cache { directory, config: config.clone(), estimate: Mutex::new(None) }
+        Cache {
+            directory,
+            config: config.clone(),
+            estimate: Arc::default(),
+            backlog: Arc::default(),
+        }
     }
 
     pub fn directory(&self) -> &Path {
@@ -183,31 +191,67 @@ impl Cache {
         })?;
         if let Some(version) = version {
             let label = Label { url: url.into(), version, size: got.size, crc: got.crc };
-            let draft = path.with_extension("part");
-            if let Err(trouble) = self.store(context, &got.file, &label, &draft, &path) {
-                let _ = fs::remove_file(draft);
-                context.go_on()?;
-                context.log(format!("{url} is not cached: {}", trouble.message));
-            }
+            self.keep(context, &got.file, label, path, locks);
         }
         Ok((got, false))
     }
 
-    fn store(
-        &self,
-        context: &Context,
-        mut source: &File,
-        label: &Label,
-        draft: &Path,
-        path: &Path,
-    ) -> Tried<()> {
+    /// `locks` are held until it is done.
+    fn keep(&self, context: &Context, file: &File, label: Label, path: PathBuf, locks: File) {
+        let content = match label.size {
+            size @ ..=TINY_BYTES => {
+                let mut bytes = vec![0; size as usize];
+                file.read_exact_at(&mut bytes, 0).map(|()| Content::Read(bytes))
+            }
+            _ => file.try_clone().map(Content::Open),
+        };
+        let is_deferred = label.size <= TINY_BYTES || label.size >= HUGE_BYTES;
+        let (cache, log) = (self.clone(), context.errand.log.clone());
+        let chore = move || {
+            let draft = path.with_extension("part");
+            let stored =
+                content.map_err(Into::into).and_then(|it| cache.store(it, &label, &draft, &path));
+            if let Err(error) = stored {
+                let _ = fs::remove_file(draft);
+                log(&format!("{} is not cached: {error:#}", label.url));
+            }
+            drop(locks);
+        };
+        match self.backlog.get_or_init(|| Backlog::start().ok()).as_ref().filter(|_| is_deferred) {
+            Some(backlog) => backlog.add(Box::new(chore)),
+            None => chore(),
+        }
+    }
+
+    /// Waits until all that has been fetched is stored.
+    #[cfg(test)]
+    pub(super) fn settle(&self) {
+        let (done, wait) = std::sync::mpsc::channel::<()>();
+        self.backlog.get().into_iter().flatten().for_each(|it| {
+            it.add(Box::new({
+                let done = done.clone();
+                move || drop(done)
+            }))
+        });
+        drop(done);
+        wait.recv().unwrap_err();
+    }
+
+    fn store(&self, content: Content, label: &Label, draft: &Path, path: &Path) -> Result<()> {
         self.make_room(label.size)?;
         let mut file = local::create(draft)?;
-        source.rewind().cannot("write", draft)?;
-        local::copy(context, source, &file, label.size, drop)?;
-        let mut end = serde_json::to_vec(label).unwrap_or_default();
+        let mut end = serde_json::to_vec(label)?;
         end.extend((end.len() as u64).to_le_bytes());
-        Ok(file.write_all(&end).and_then(|()| fs::rename(draft, path)).cannot("write", path)?)
+        match content {
+            Content::Read(bytes) => end = [bytes, end].concat(),
+            Content::Open(mut source) => {
+                let copied = source
+                    .rewind()
+                    .and_then(|()| io::copy(&mut source.take(label.size), &mut file));
+                ensure!(copied.cannot("write", draft)? == label.size, "its job has shortened it");
+            }
+        }
+        file.write_all(&end).and_then(|()| fs::rename(draft, path)).cannot("write", path)
     }
 
     fn make_room(&self, bytes: u64) -> Result<()> {
