@@ -24,6 +24,8 @@ fn assert_installs_and_says_hello(script: &str) {
     shell.env("PATH", env::join_paths(path).unwrap());
     shell.env("CARGO_INSTALL_ROOT", site.path("installed"));
     shell.env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("install"));
+    // Optimising twice would take half of the time that all checks may have.
+    shell.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
     shell.env("XDG_STATE_HOME", site.path("state"));
     let mut shell = assert_cmd::Command::from_std(shell);
     shell.timeout(BUILD_DEADLINE).assert().success().stdout("hello\n");
@@ -35,7 +37,7 @@ fn assert_installs_and_says_hello(script: &str) {
 
 /// One test, since the two builds share a target directory.
 #[test]
-#[ignore = "needs git, and minutes for two release builds"]
+#[ignore = "needs git, and minutes for two builds"]
 fn the_first_example_works_when_installed_from_the_path_and_from_git() {
     let readme = fs::read_to_string(Path::new(CHECKOUT).join("README.md")).unwrap();
     let (_, rest) = readme.split_once("```sh\n").expect("the README has no example");
