@@ -104,12 +104,16 @@ fn main() {
         let all = Vec::from_iter((0..rounds).map(|_| on_site(&nginx, names, cache, measure)));
         [0, 1].map(|index| median(all.iter().map(|it| it[index]).collect()))
     };
-    for (title, names) in [("one input of 2 GiB", &large[..]), ("2,000 inputs of 4 KiB", &small)] {
+    let mut is_met = true;
+    for (title, names, target) in
+        [("one input of 2 GiB", &large[..], 0.8), ("2,000 inputs of 4 KiB", &small, 1.0)]
+    {
         let [bare, synced] = medians(names, false, curl);
         println!("{title}\n  curl --parallel      {bare:6.2} s, {synced:.2} s with a sync");
         for (label, cache) in [("without the cache", false), ("filling the cache", true)] {
             let [seconds, growth] = medians(names, cache, stage);
             let (rate, fair) = (bare / seconds, synced / seconds);
+            is_met &= rate >= target && growth < 50.0;
             println!(
                 "  {label}    {seconds:6.2} s, {rate:.2} x curl's rate ({fair:.2} x synced), {growth:.0} MB more"
             );
@@ -117,4 +121,5 @@ fn main() {
     }
     let [idle, busy] = medians(&large, true, latency_beside_transfer);
     println!("another job starts in {busy:.1} ms beside a transfer, and in {idle:.1} ms without");
+    assert!(is_met && busy <= 20.0, "a target is missed");
 }
