@@ -11,13 +11,12 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::backlog::{Backlog, Content, HUGE_BYTES, TINY_BYTES};
 use super::context::{Context, lock};
 use super::download::{Download, Got, Remote, Version};
 use super::local;
@@ -28,6 +27,9 @@ use crate::sys::bulk::{self, Hold};
 use crate::sys::files::{self, PathContext};
 use crate::sys::lock::Lock;
 
+/// From this size the job that fetched a file does not wait for the cache's copy. If it writes to
+/// the file meanwhile, the entry fails its check and is fetched again.
+const HUGE_BYTES: u64 = 64 << 20;
 const KEY_LENGTH: usize = 40;
 const MAX_LABEL_BYTES: u64 = 1 << 20;
 /// How long other managers' additions may go unnoticed.
@@ -39,7 +41,6 @@ pub struct Cache {
     config: config::Cache,
     /// The bytes that it holds as far as this process knows, and when they were counted.
     estimate: Arc<Mutex<Option<(u64, Instant)>>>,
-    backlog: Arc<OnceLock<Option<Backlog>>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -85,12 +86,7 @@ fn read_label(file: &File) -> Option<Label> {
 impl Cache {
     pub fn new(config: &config::Cache, control_root: &Path) -> Cache {
         let directory = control_root.join(&config.directory);
-        Cache {
-            directory,
-            config: config.clone(),
-            estimate: Arc::default(),
-            backlog: Arc::default(),
-        }
+        Cache { directory, config: config.clone(), estimate: Arc::default() }
     }
 
     pub fn directory(&self) -> &Path {
@@ -196,61 +192,35 @@ impl Cache {
         Ok((got, false))
     }
 
-    /// `locks` are held until it is done.
+    /// `locks` are held until it is done, so that other jobs wait for it and fetch nothing.
     fn keep(&self, context: &Context, file: &File, label: Label, path: PathBuf, locks: File) {
-        let content = match label.size {
-            size @ ..=TINY_BYTES => {
-                let mut bytes = vec![0; size as usize];
-                file.read_exact_at(&mut bytes, 0).map(|()| Content::Read(bytes))
-            }
-            _ => file.try_clone().map(Content::Open),
-        };
-        let is_deferred = label.size <= TINY_BYTES || label.size >= HUGE_BYTES;
-        let (cache, log) = (self.clone(), context.errand.log.clone());
+        let (cache, log, source) = (self.clone(), context.errand.log.clone(), file.try_clone());
+        let is_huge = label.size >= HUGE_BYTES;
         let chore = move || {
             let draft = path.with_extension("part");
             let stored =
-                content.map_err(Into::into).and_then(|it| cache.store(it, &label, &draft, &path));
+                source.map_err(Into::into).and_then(|it| cache.store(it, &label, &draft, &path));
             if let Err(error) = stored {
                 let _ = fs::remove_file(draft);
                 log(&format!("{} is not cached: {error:#}", label.url));
             }
             drop(locks);
         };
-        match self.backlog.get_or_init(|| Backlog::start().ok()).as_ref().filter(|_| is_deferred) {
-            Some(backlog) => backlog.add(Box::new(chore)),
-            None => chore(),
+        if !is_huge {
+            chore();
+        } else if let Err(error) = std::thread::Builder::new().name("cache".into()).spawn(chore) {
+            context.log(format!("an input is not cached: {error}"));
         }
     }
 
-    /// Waits until all that has been fetched is stored.
-    #[cfg(test)]
-    pub(super) fn settle(&self) {
-        let (done, wait) = std::sync::mpsc::channel::<()>();
-        self.backlog.get().into_iter().flatten().for_each(|it| {
-            it.add(Box::new({
-                let done = done.clone();
-                move || drop(done)
-            }))
-        });
-        drop(done);
-        wait.recv().unwrap_err();
-    }
-
-    fn store(&self, content: Content, label: &Label, draft: &Path, path: &Path) -> Result<()> {
+    fn store(&self, mut source: File, label: &Label, draft: &Path, path: &Path) -> Result<()> {
         self.make_room(label.size)?;
         let mut file = local::create(draft)?;
+        let copied =
+            source.rewind().and_then(|()| io::copy(&mut source.take(label.size), &mut file));
+        ensure!(copied.cannot("write", draft)? == label.size, "its job has shortened it");
         let mut end = serde_json::to_vec(label)?;
         end.extend((end.len() as u64).to_le_bytes());
-        match content {
-            Content::Read(bytes) => end = [bytes, end].concat(),
-            Content::Open(mut source) => {
-                let copied = source
-                    .rewind()
-                    .and_then(|()| io::copy(&mut source.take(label.size), &mut file));
-                ensure!(copied.cannot("write", draft)? == label.size, "its job has shortened it");
-            }
-        }
         file.write_all(&end).and_then(|()| fs::rename(draft, path)).cannot("write", path)
     }
 

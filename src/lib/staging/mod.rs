@@ -3,7 +3,6 @@
 //! `mover` shares threads among errands, one step at a time. `fetch` and `deliver` are those steps.
 //! Each may be repeated after a crash, going by notes in `DIRECTORY.*` beside the job's directory.
 
-mod backlog;
 mod cache;
 mod command;
 mod context;

@@ -108,11 +108,6 @@ struct State {
 }
 
 impl Mover {
-    #[cfg(test)]
-    pub(super) fn settle(&self) {
-        self.0.setting.cache.iter().for_each(|cache| cache.settle());
-    }
-
     pub fn start(config: &Config, control_root: &Path) -> Result<Mover> {
         let root = std::path::absolute(control_root).cannot("find", control_root)?;
         let setting = Setting {

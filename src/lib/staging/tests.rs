@@ -107,7 +107,6 @@ impl Rig {
         errand.environment = environment.iter().map(|it| (*it).into()).collect();
         let path = errand.directory.join("in");
         let result = self.begin(errand).recv_timeout(PATIENCE).unwrap();
-        self.mover.settle();
         assert_eq!(path.exists(), result.is_ok(), "{result:?}");
         result.map(|()| fs::read(path).unwrap()).map_err(|it| it.message)
     }
