@@ -2,7 +2,7 @@
 
 use crate::support::conformance::site_with;
 use crate::support::standin::StandIn;
-use crate::support::{Site, TWO_CORES};
+use crate::support::{Site, TWO_CORES, wait_until};
 
 /// Only gridmill's commands, the stand-in's, and the few tools that they need.
 fn on_front_end(site: &Site, system: &StandIn, line: &str) -> String {
@@ -51,7 +51,9 @@ fn an_unknown_name_is_a_partition_only_where_the_default_queue_is_slurm() {
     let site = site_with("backend = \"slurm\"");
     site.ok("submit --hold -p debug true");
     assert_eq!(site.job("1")["queue"], "q");
-    assert!(site.read("control/jobs/0/1/description").contains("\"partition\":\"debug\""));
+    wait_until("it is in the description", || {
+        site.read("control/jobs/0/1/description").contains("\"partition\":\"debug\"")
+    });
     site_with("backend = \"pbs\"").fails("submit -p debug true", 1, "unknown queue \"debug\"");
 }
 
@@ -61,7 +63,9 @@ fn a_licence_that_the_pool_lacks_is_slurms_own_in_a_script_for_slurm() {
     site.write("job.sh", "#!/bin/sh\n#SBATCH -L ours,theirs:2\ntrue\n");
     site.ok("submit --hold job.sh");
     assert_eq!(site.job("1")["resources"], "ours=1");
-    assert!(site.read("control/jobs/0/1/description").contains("\"--licenses=theirs:2\""));
+    wait_until("it is in the description", || {
+        site.read("control/jobs/0/1/description").contains("\"--licenses=theirs:2\"")
+    });
     site.fails("submit -p local job.sh", 1, "unknown resource \"theirs\"");
 }
 
