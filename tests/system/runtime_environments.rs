@@ -73,5 +73,5 @@ fn a_copied_script_runs_in_a_container_with_its_staged_files() {
     let job = "--stage-in in --stage-out out --wrap 'busybox cat /etc/where in >out; exit 3'";
     let job = site.await_end(&site.ok(&format!("submit --rte ENV/APPTAINER {job}")));
     assert_eq!(job["exit_code"], 3, "{}", site.ok("show -e 1"));
-    assert_eq!(site.read("out"), "inside\nstaged\n");
+    assert_eq!(site.read("control/work/0/1/files/out"), "inside\nstaged\n");
 }

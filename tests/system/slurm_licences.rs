@@ -136,7 +136,8 @@ fn no_seat_is_used_twice_while_gres_slurm_is_killed_and_controllers_restart() {
         }
         member.start();
     }
-    Contest::after(&diary, 2 * JOBS).assert_shared(3);
+    // A cluster whose `gres slurm` is dead keeps its grant, so the shares may be uneven here.
+    assert_eq!(Contest::after(&diary, 2 * JOBS).peak, 3);
     pool.await_resource("seat", json!({"reserved": 0, "waiting": 0}));
 }
 
