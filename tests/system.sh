@@ -73,9 +73,9 @@ conda_install "$apptainer" apptainer
 tools=$(mktemp --directory --tmpdir gridmill-tools-XXXXXX)
 trap 'rm -rf "$tools"' EXIT
 mkdir "$tools/bin" "$tools/lib"
-cp "$htcondor/bin/condor_submit" "$tools/bin"
-ldd "$htcondor/bin/condor_submit" | sed -n 's/.* => \(.*\) (0x.*/\1/p' | grep -F /target/htcondor/ |
-    xargs -d '\n' cp -t "$tools/lib"
+cp "$htcondor"/bin/condor_{submit,q} "$tools/bin"
+ldd "$htcondor"/bin/condor_{submit,q} | sed -n 's/.* => \(.*\) (0x.*/\1/p' | grep -F /target/htcondor/ |
+    sort -u | xargs -d '\n' cp -t "$tools/lib"
 chmod -R a+rX "$tools"
 
 export PATH=$venv/bin:$tools/bin:$PATH:/usr/sbin
