@@ -9,6 +9,8 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use nix::errno::Errno;
@@ -344,13 +346,31 @@ fn spare_the_queue(outcome: Result<()>) -> Result<()> {
 impl Control {
     /// Adds a line to a job's `errors` that belongs to no event, and that a crash may lose.
     pub fn log_for_job(&self, id: JobId, what: &str) {
-        let line = format!("{} [0] {id} {}\n", crate::sys::now(), printable(what));
+        let line = log_line(id, what);
         let write = || append(&self.errors_path(id.job), line.as_bytes());
         // The scribe may not have come to the job yet.
         let _ = write().or_else(|_| {
             files::make_private_dirs(&self.job_directory(id.job)).and_then(|()| write())
         });
     }
+
+    /// Like `log_for_job`, for a writer that may have thousands of lines.
+    pub fn job_logger(&self, id: JobId) -> impl Fn(&str) + Send + Sync + use<> {
+        const LINES_BEFORE_HOLDING: usize = 16;
+        let (control, lines, held) = (self.clone(), AtomicUsize::new(0), OnceLock::new());
+        move |what| {
+            let open = || File::options().append(true).open(control.errors_path(id.job)).ok();
+            let is_many = lines.fetch_add(1, Ordering::Relaxed) >= LINES_BEFORE_HOLDING;
+            match is_many.then(|| held.get_or_init(open).as_ref()).flatten() {
+                Some(mut file) => drop(file.write_all(log_line(id, what).as_bytes())),
+                None => control.log_for_job(id, what),
+            }
+        }
+    }
+}
+
+fn log_line(id: JobId, what: &str) -> String {
+    format!("{} [0] {id} {}\n", crate::sys::now(), printable(what))
 }
 
 /// The line of `errors` for a change that a person would want explained.

@@ -86,7 +86,6 @@ impl Carrier {
                 Work::Deliver { outputs: declared.outputs, succeeded }
             }
         };
-        let control = self.control.clone();
         let errand = Errand {
             id,
             owner: job.class.owner.clone(),
@@ -95,7 +94,7 @@ impl Carrier {
             environment: declared.program.environment.clone(),
             umask: declared.program.umask,
             work,
-            log: Arc::new(move |line| control.log_for_job(id, line)),
+            log: Arc::new(self.control.job_logger(id)),
         };
         let done = move |result: Result<(), Failure>| {
             if let Some((directory, outputs)) = to_keep.filter(|_| result.is_ok())

@@ -4,21 +4,22 @@
 //! from writing through one. Each copy is checked against the entry's CRC, which also exposes what
 //! a loss of power has done, so that nothing here is ever synced.
 //!
-//! An entry is one file: the content, a JSON label, and the label's length. Its time is that of its
-//! last use. Locks are bytes of one file, and the kernel frees them however their holder dies.
+//! An entry is a file named by its key, whose time is that of its last use. Locks are bytes of one
+//! file, and the kernel frees them however their holder dies.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::io::{ErrorKind, Read, Seek};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::context::{Context, lock};
-use super::download::{Download, Got, Remote, Version};
+use super::download::{Content, Download, Got, HELD_BYTES, Remote, Version};
+use super::entry::{self, Label};
 use super::local;
 use super::trouble::{Kind, Tried, Trouble};
 use crate::config;
@@ -31,7 +32,6 @@ use crate::sys::lock::Lock;
 /// the file meanwhile, the entry fails its check and is fetched again.
 const HUGE_BYTES: u64 = 64 << 20;
 const KEY_LENGTH: usize = 40;
-const MAX_LABEL_BYTES: u64 = 1 << 20;
 /// How long other managers' additions may go unnoticed.
 const RECOUNT: Duration = Duration::from_secs(60);
 
@@ -41,14 +41,6 @@ pub struct Cache {
     config: config::Cache,
     /// The bytes that it holds as far as this process knows, and when they were counted.
     estimate: Arc<Mutex<Option<(u64, Instant)>>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Label {
-    url: String,
-    version: Version,
-    size: u64,
-    crc: u32,
 }
 
 #[derive(Serialize)]
@@ -71,16 +63,6 @@ struct Found {
 /// The byte that those who use an entry share. Whoever fetches it also holds the next.
 fn use_byte(key: &str) -> u64 {
     key.get(..15).and_then(|it| u64::from_str_radix(it, 16).ok()).unwrap_or(0) * 2
-}
-
-fn read_label(file: &File) -> Option<Label> {
-    let mut length = [0; 8];
-    let end = file.metadata().ok()?.len().checked_sub(8)?;
-    file.read_exact_at(&mut length, end).ok()?;
-    let length = Some(u64::from_le_bytes(length)).filter(|it| *it <= MAX_LABEL_BYTES)?;
-    let (start, mut text) = (end.checked_sub(length)?, vec![0; length as usize]);
-    file.read_exact_at(&mut text, start).ok()?;
-    serde_json::from_slice(&text).ok().filter(|it: &Label| it.size == start)
 }
 
 impl Cache {
@@ -138,9 +120,9 @@ impl Cache {
         };
 
         let is_pinned = caching == Caching::Invariant || download.expected.checksum.is_some();
-        let entry = local::open(&path).ok();
+        let entry = path.is_file().then(|| local::open(&path).ok()).flatten();
         if let Some((file, _)) = entry.as_ref().filter(|_| caching != Caching::Renew)
-            && let Some(label) = read_label(file)
+            && let Some(label) = entry::find(file, &key)
             && (is_pinned || label.version.is_known())
         {
             let now = match remote.probe(context) {
@@ -186,42 +168,39 @@ impl Cache {
             }
         })?;
         if let Some(version) = version {
-            let label = Label { url: url.into(), version, size: got.size, crc: got.crc };
-            self.keep(context, &got.file, label, path, locks);
+            let label = Label { key, url: url.into(), version, size: got.size, crc: got.crc };
+            self.keep(context, &got.content, label, path, locks);
         }
         Ok((got, false))
     }
 
     /// `locks` are held until it is done, so that other jobs wait for it and fetch nothing.
-    fn keep(&self, context: &Context, file: &File, label: Label, path: PathBuf, locks: File) {
-        let (cache, log, source) = (self.clone(), context.errand.log.clone(), file.try_clone());
-        let is_huge = label.size >= HUGE_BYTES;
-        let chore = move || {
-            let draft = path.with_extension("part");
-            let stored =
-                source.map_err(Into::into).and_then(|it| cache.store(it, &label, &draft, &path));
-            if let Err(error) = stored {
-                let _ = fs::remove_file(draft);
-                log(&format!("{} is not cached: {error:#}", label.url));
-            }
+    fn keep(&self, context: &Context, content: &Content, label: Label, path: PathBuf, locks: File) {
+        let (log, url) = (context.errand.log.clone(), label.url.clone());
+        let report = move |stored: Result<()>| {
+            stored.unwrap_or_else(|error| log(&format!("{url} is not cached: {error:#}")));
             drop(locks);
+        };
+        let source = match content {
+            Content::Partial(file) => file.try_clone(),
+            Content::Held(bytes) => {
+                let add = |()| entry::add(&mut lock(&context.bundle), &path, &label, bytes);
+                return report(self.make_room(label.size).and_then(add));
+            }
+        };
+        let (cache, is_huge) = (self.clone(), label.size >= HUGE_BYTES);
+        let chore = move || {
+            report(cache.make_room(label.size).and_then(|()| {
+                let mut source = source?;
+                source.rewind()?;
+                entry::write(&path, &label, source).map(drop)
+            }))
         };
         if !is_huge {
             chore();
         } else if let Err(error) = std::thread::Builder::new().name("cache".into()).spawn(chore) {
             context.log(format!("an input is not cached: {error}"));
         }
-    }
-
-    fn store(&self, mut source: File, label: &Label, draft: &Path, path: &Path) -> Result<()> {
-        self.make_room(label.size)?;
-        let mut file = local::create(draft)?;
-        let copied =
-            source.rewind().and_then(|()| io::copy(&mut source.take(label.size), &mut file));
-        ensure!(copied.cannot("write", draft)? == label.size, "its job has shortened it");
-        let mut end = serde_json::to_vec(label)?;
-        end.extend((end.len() as u64).to_le_bytes());
-        file.write_all(&end).and_then(|()| fs::rename(draft, path)).cannot("write", path)
     }
 
     fn make_room(&self, bytes: u64) -> Result<()> {
@@ -263,7 +242,7 @@ impl Cache {
                 found.push(Found {
                     key: key.into(),
                     path: entry.path(),
-                    bytes: metadata.len(),
+                    bytes: metadata.len() / metadata.nlink().max(1),
                     used,
                 });
             }
@@ -315,7 +294,7 @@ impl Cache {
     pub fn list(&self) -> Result<Vec<Listed>> {
         let locks = File::open(self.directory.join("locks")).ok();
         let listed = self.scan()?.into_iter().map(|Found { key, path, bytes, used }| {
-            let label = File::open(&path).ok().and_then(|it| read_label(&it));
+            let label = File::open(&path).ok().and_then(|it| entry::find(&it, &key));
             let is_held = |locks| bulk::is_byte_held(locks, use_byte(&key)).unwrap_or(false);
             let bytes = label.as_ref().map_or(bytes, |it| it.size);
             let in_use = locks.as_ref().is_some_and(is_held);
@@ -328,14 +307,19 @@ impl Cache {
 fn copy_out(download: &Download, entry: &File, label: &Label) -> Tried<Got> {
     download.expected.check_size(label.size, Kind::Corrupt)?;
     download.meter.expect(label.size);
-    let file = local::create_with_room(download.partial, label.size)?;
-    let copied = local::copy(download.context, entry, &file, label.size, |done| {
-        download.meter.reach(done);
-        if done >= local::STRIDE {
-            bulk::start_writing_back(&file);
-        }
-    });
-    let got = copied.and_then(|()| download.read_back(file, label.size)).and_then(|got| {
+    let copied = if label.size < HELD_BYTES {
+        download.hold(entry.take(label.size), label.size)
+    } else {
+        let file = local::create_with_room(download.partial, label.size)?;
+        let copied = local::copy(download.context, entry, &file, label.size, |done| {
+            download.meter.reach(done);
+            if done >= local::STRIDE {
+                bulk::start_writing_back(&file);
+            }
+        });
+        copied.and_then(|()| download.read_back(file, label.size))
+    };
+    let got = copied.and_then(|got| {
         if got.crc == label.crc { Ok(got) } else { Err(Trouble::permanent("it has been altered")) }
     });
     match &got {

@@ -10,6 +10,7 @@ use ureq::tls::TlsConfig;
 
 use super::cache::Cache;
 use super::deliver::Receipts;
+use super::entry::Bundle;
 use super::progress::Tally;
 use super::trouble::{Kind, Tried, Trouble};
 use super::{Errand, web};
@@ -33,6 +34,7 @@ pub struct Context {
     pub tally: Arc<Tally>,
     pub agents: web::Agents,
     pub receipts: Receipts,
+    pub bundle: Mutex<Option<Bundle>>,
     /// Files and directories to sync before the errand is done.
     pub unsynced: Mutex<Vec<PathBuf>>,
     /// Threads that wait for a server, and will write nothing if the errand is cancelled meanwhile.
@@ -58,6 +60,7 @@ impl Context {
             tally: Arc::default(),
             agents: web::Agents::default(),
             receipts: Receipts::default(),
+            bundle: Mutex::default(),
             unsynced: Mutex::default(),
             asking: AtomicUsize::new(0),
             is_cancelled: AtomicBool::new(false),

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,8 +18,10 @@ use super::web::{self, Answer, Request};
 use crate::sys::bulk;
 use crate::sys::files::{self, PathContext};
 
-/// A smaller file is fetched again sooner than a note of it is written.
-const RESUMABLE_BYTES: u64 = 64 << 10;
+/// A smaller file is fetched again sooner than a note of it is written, so it stays in memory.
+pub const HELD_BYTES: u64 = 64 << 10;
+
+const INCOMPLETE: &str = "the server sent only a part";
 
 /// What a source says of its content.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,9 +66,14 @@ pub enum Remote<'a> {
 
 /// A whole and verified file.
 pub struct Got {
-    pub file: File,
+    pub content: Content,
     pub size: u64,
     pub crc: u32,
+}
+
+pub enum Content {
+    Partial(File),
+    Held(Vec<u8>),
 }
 
 /// Where a download goes, and what it must be.
@@ -75,6 +82,8 @@ pub struct Download<'a> {
     pub partial: &'a Path,
     pub expected: &'a Expected,
     pub meter: &'a Meter,
+    /// No earlier try can have left anything.
+    pub is_first: bool,
 }
 
 /// The version under which an answer may be cached. None if it may not be.
@@ -139,16 +148,16 @@ impl Remote<'_> {
 impl Download<'_> {
     /// `announce` learns early under which version the file may be cached, if any.
     pub fn run(&self, remote: &Remote, announce: &mut dyn FnMut(Option<Version>)) -> Tried<Got> {
-        let note = self.partial.with_extension(remote.identity());
+        let note = || self.partial.with_extension(remote.identity());
         let got = match remote.request() {
-            Ok(request) => self.over_http(request, &note, announce),
+            Ok(request) => self.over_http(request, note, announce),
             Err(foreign) => {
                 announce(remote.key().and_then(|_| remote.probe(self.context).ok()));
                 self.by_command(foreign)
             }
         };
         if got.as_ref().is_err_and(|it| matches!(it.kind, Kind::Corrupt | Kind::Permanent)) {
-            let _ = (fs::remove_file(note), fs::remove_file(self.partial));
+            let _ = (fs::remove_file(note()), fs::remove_file(self.partial));
         }
         got
     }
@@ -165,7 +174,19 @@ impl Download<'_> {
 
     pub fn read_back(&self, file: File, size: u64) -> Tried<Got> {
         let crc = Digests::of(self.context, &file, size, self.expected)?.verify(self.expected)?;
-        Ok(Got { file, size, crc })
+        Ok(Got { content: Content::Partial(file), size, crc })
+    }
+
+    pub fn hold(&self, source: impl Read, size: u64) -> Tried<Got> {
+        let (mut bytes, mut digests) =
+            (Vec::with_capacity(size as usize), Digests::new(self.expected));
+        let read = source.take(size + 1).read_to_end(&mut bytes);
+        self.context.go_on()?;
+        if read.map_err(|error| web::trouble(error.into()))? as u64 != size {
+            return Err(Trouble::temporary(INCOMPLETE));
+        }
+        digests.add(&bytes);
+        Ok(Got { content: Content::Held(bytes), size, crc: digests.verify(self.expected)? })
     }
 
     /// The partial file, how much of it to keep, and what it is part of.
@@ -181,11 +202,11 @@ impl Download<'_> {
     fn over_http(
         &self,
         mut request: Request,
-        note: &Path,
+        note: impl Fn() -> PathBuf,
         announce: &mut dyn FnMut(Option<Version>),
     ) -> Tried<Got> {
         let (context, partial) = (self.context, self.partial);
-        let mut earlier = self.earlier(note);
+        let mut earlier = if self.is_first { None } else { self.earlier(&note()) };
         if let Some((_, length, version)) = &earlier {
             request.headers.push(("range", format!("bytes={length}-")));
             request.headers.extend(version.for_range().map(|it| ("if-range", it.clone())));
@@ -213,7 +234,11 @@ impl Download<'_> {
             self.meter.expect(size);
         }
         announce(cacheable(&answer));
+        if let Some(size) = version.size.filter(|it| *it < HELD_BYTES && earlier.is_none()) {
+            return self.hold(answer.into_reader(), size);
+        }
 
+        let note = &note();
         let (mut file, mut digests) = match earlier {
             Some((mut file, length, _)) => {
                 let digests = Digests::of(context, &file, length, self.expected)?;
@@ -225,7 +250,7 @@ impl Download<'_> {
                 let file = local::create_with_room(partial, version.size.unwrap_or(0))?;
                 // Without a version, only a checksum would show that the parts do not belong together.
                 let is_safe = version.for_range().is_some() || self.expected.checksum.is_some();
-                if is_safe && version.size.is_none_or(|it| it >= RESUMABLE_BYTES) {
+                if is_safe {
                     files::replace(note, &serde_json::to_vec(&version).unwrap_or_default())?;
                 } else {
                     files::optional(fs::remove_file(note)).cannot("remove", note)?;
@@ -254,8 +279,9 @@ impl Download<'_> {
             }
         }
         if version.size.is_some_and(|it| it != digests.length) {
-            return Err(Trouble::temporary("the server sent only a part"));
+            return Err(Trouble::temporary(INCOMPLETE));
         }
-        Ok(Got { file, size: digests.length, crc: digests.verify(self.expected)? })
+        let (content, size) = (Content::Partial(file), digests.length);
+        Ok(Got { content, size, crc: digests.verify(self.expected)? })
     }
 }

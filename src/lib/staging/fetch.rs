@@ -5,6 +5,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -16,7 +17,7 @@ use walkdir::WalkDir;
 
 use super::context::{Context, beside, lock};
 use super::digest::{Expected, fingerprint};
-use super::download::{Download, Remote};
+use super::download::{Content, Download, Remote};
 use super::place::Place;
 use super::progress::Meter;
 use super::trouble::{Kind, Tried, Trouble};
@@ -45,6 +46,8 @@ pub struct Wanted {
     pub optional: bool,
     caching: Caching,
     waits_since: Option<Instant>,
+    /// Nothing of it can be here yet.
+    is_first: bool,
 }
 
 fn note(context: &Context) -> PathBuf {
@@ -56,6 +59,7 @@ pub fn plan(context: &Context, inputs: &[Input]) -> Tried<Vec<Wanted>> {
     let made =
         directory.ancestors().take_while(|it| !it.exists()).map(|it| files::parent(it).into());
     let made = made.collect_vec();
+    let is_first = !made.is_empty();
     lock(&context.unsynced).extend(made);
     files::make_private_dirs(directory)?;
     let mut wanted = Vec::with_capacity(inputs.len());
@@ -75,6 +79,7 @@ pub fn plan(context: &Context, inputs: &[Input]) -> Tried<Vec<Wanted>> {
             optional: input.optional,
             caching: input.cache,
             waits_since: None,
+            is_first,
         });
     }
     if wanted.is_empty() {
@@ -83,7 +88,7 @@ pub fn plan(context: &Context, inputs: &[Input]) -> Tried<Vec<Wanted>> {
     let (note, boot) = (note(context), host::boot_id().to_string());
     let noted = fs::read_to_string(&note).unwrap_or_default();
     if noted != boot && noted != SYNCED {
-        forget_unsynced(context, &wanted)?;
+        forget_unsynced(context, if is_first { &[] } else { &wanted })?;
     }
     files::make_private_dirs(&context.partials())?;
     let write = if noted == SYNCED { files::replace_durably } else { files::replace };
@@ -124,15 +129,16 @@ impl Wanted {
     /// Tries each source in turn. A directory gives what is in it.
     pub fn fetch(&mut self, context: &Context, meter: &Meter) -> Tried<Option<Vec<Wanted>>> {
         let (mut passing, mut wait, mut index) = (Vec::new(), None, 0);
-        while let Some(source) = self.sources.get(index).cloned() {
-            let trouble = match self.fetch_from(context, &source, meter) {
+        while let Some(source) = self.sources.get(index) {
+            let trouble = match self.fetch_from(context, source, meter) {
                 Ok(within) => return Ok(within),
                 Err(trouble) if trouble.kind == Kind::Busy => {
                     self.waits_since.get_or_insert_with(Instant::now);
                     return Err(trouble);
                 }
-                Err(trouble) => trouble.within(&source),
+                Err(trouble) => trouble.within(source),
             };
+            self.is_first = false;
             context.go_on()?;
             if index + 1 < self.sources.len() {
                 context.log(format!(
@@ -173,7 +179,8 @@ impl Wanted {
             local::make_directories(context, &path)?;
             return names.iter().map(|name| self.within(name)).collect::<Tried<_>>().map(Some);
         }
-        let present = path.metadata().ok().filter(|it| it.is_file());
+        let is_first = self.is_first;
+        let present = (!is_first).then(|| path.metadata().ok().filter(|it| it.is_file())).flatten();
         let skip = |size| {
             // An earlier errand may have stopped before its last sync.
             lock(&context.unsynced).extend([files::parent(&path).into(), path.clone()]);
@@ -183,7 +190,8 @@ impl Wanted {
         // One for each source, so that no download goes on from another's bytes.
         let key = fingerprint(&[self.name.as_os_str().as_bytes(), &source.identity()]);
         let partial = context.partials().join(key);
-        let download = Download { context, partial: &partial, expected: &self.expected, meter };
+        let (partial, expected) = (&partial, &self.expected);
+        let download = Download { context, partial, expected, meter, is_first };
         let remote = match (source, present) {
             (Place::Local(source), present) => {
                 let (file, original) = local::open(source)?;
@@ -191,7 +199,7 @@ impl Wanted {
                     return skip(original.len());
                 }
                 let copy = copy_in(&download, &file, &original)?;
-                self.settle(&download, &copy, original.len(), original.mode() & 0o777)?;
+                self.settle(&download, &path, copy, original.len(), original.mode() & 0o777)?;
                 None
             }
             (_, Some(it)) if self.expected.size.is_none_or(|size| size == it.len()) => {
@@ -211,7 +219,7 @@ impl Wanted {
                 Some(cache) => cache.fetch(&download, &remote, &origin, self.caching)?,
                 None => (download.run(&remote, &mut |_| {})?, false),
             };
-            self.settle(&download, &got.file, got.size, 0o666 & !context.errand.umask)?;
+            self.settle(&download, &path, got.content, got.size, 0o666 & !context.errand.umask)?;
             origin += if is_hit { " (cached)" } else { "" };
         }
         context.log(format!(
@@ -223,22 +231,39 @@ impl Wanted {
     }
 
     /// Gives a whole file its mode and its name.
-    fn settle(&self, download: &Download, file: &File, size: u64, mode: u32) -> Tried<()> {
+    fn settle(
+        &self,
+        download: &Download,
+        path: &Path,
+        content: Content,
+        size: u64,
+        mode: u32,
+    ) -> Tried<()> {
         let context = download.context;
-        let path = context.directory().join(&self.name);
         let mode =
             if self.executable { mode | 0o100 | 0o111 & !context.errand.umask } else { mode };
-        file.set_permissions(Permissions::from_mode(mode)).cannot("write", &path)?;
-        if size >= SMALL_BYTES {
-            file.sync_all().cannot("sync", &path)?;
+        let partial = match content {
+            Content::Partial(file) => Some(file),
+            Content::Held(bytes) if bulk::create_whole(path, &bytes, mode).is_ok() => None,
+            Content::Held(bytes) => {
+                let mut file = local::create(download.partial)?;
+                file.write_all(&bytes).cannot("write", path)?;
+                Some(file)
+            }
+        };
+        if let Some(file) = partial {
+            file.set_permissions(Permissions::from_mode(mode)).cannot("write", path)?;
+            if size >= SMALL_BYTES {
+                file.sync_all().cannot("sync", path)?;
+            }
+            context.go_on()?;
+            local::make_directories(context, files::parent(path))?;
+            fs::rename(download.partial, path).cannot("write", path)?;
         }
-        context.go_on()?;
-        local::make_directories(context, files::parent(&path))?;
-        fs::rename(download.partial, &path).cannot("write", &path)?;
         download.meter.reach(size);
         let mut unsynced = lock(&context.unsynced);
-        unsynced.push(files::parent(&path).into());
-        unsynced.extend((size < SMALL_BYTES).then_some(path));
+        unsynced.push(files::parent(path).into());
+        unsynced.extend((size < SMALL_BYTES).then(|| path.into()));
         Ok(())
     }
 
@@ -291,21 +316,20 @@ impl Wanted {
     }
 }
 
-fn copy_in(download: &Download, source: &File, original: &fs::Metadata) -> Tried<File> {
+fn copy_in(download: &Download, source: &File, original: &fs::Metadata) -> Tried<Content> {
     let size = original.len();
     download.expected.check_size(size, Kind::Permanent)?;
     download.meter.expect(size);
-    let mut file = local::create_with_room(download.partial, size)?;
+    let file = local::create_with_room(download.partial, size)?;
     local::copy(download.context, source, &file, size, |done| {
         download.meter.reach(done);
         if done >= local::STRIDE {
             bulk::start_writing_back(&file);
         }
     })?;
-    if download.expected.checksum.is_some() {
-        let got = download.read_back(file, size).map_err(|it| Trouble::permanent(it.message));
-        file = got?.file;
-    }
     original.modified().and_then(|it| file.set_modified(it)).cannot("write", download.partial)?;
-    Ok(file)
+    if download.expected.checksum.is_none() {
+        return Ok(Content::Partial(file));
+    }
+    Ok(download.read_back(file, size).map_err(|it| Trouble::permanent(it.message))?.content)
 }

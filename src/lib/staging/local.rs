@@ -137,9 +137,9 @@ pub fn walk(context: &Context, root: &Path) -> Tried<Vec<(PathBuf, Metadata)>> {
 pub fn sync(context: &Context) -> Result<()> {
     let mut paths = std::mem::take(&mut *lock(&context.unsynced));
     paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
-    paths.dedup();
+    paths.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
     let is_own = |path: &PathBuf| path.starts_with(context.directory());
-    if paths.iter().filter(|it| is_own(it)).count() > MAX_SINGLE_SYNCS {
+    if paths.iter().filter(|it| is_own(it)).nth(MAX_SINGLE_SYNCS).is_some() {
         files::sync_file_system(context.directory())?;
         paths.retain(|it| !is_own(it));
     }

@@ -11,6 +11,7 @@ mod dav;
 mod deliver;
 mod digest;
 mod download;
+mod entry;
 mod fetch;
 mod local;
 mod mover;

@@ -1,18 +1,34 @@
-//! What moving much data needs: early write-back, and many locks without a file for each.
+//! What moving much data needs: early write-back, small files made in one step, and many locks
+//! without a file for each.
 
-use std::fs::File;
-use std::io;
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
+use nix::fcntl::{AT_FDCWD, AtFlags, FcntlArg, fcntl};
 use nix::libc;
+use nix::unistd::linkat;
 
 /// Sends a file's changed pages to the disk without waiting, so that the final sync is short and
 /// does not hold up the journal's.
 pub fn start_writing_back(file: &File) {
     // SAFETY: the call takes no pointers. If it fails, the sync that follows does the work.
     unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+/// Gives a file its name only when it is whole, without the lock on the whole file system that a
+/// rename between directories takes. Fails if the name is taken, and on NFS.
+pub fn create_whole(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    let mut options = File::options();
+    options.write(true).mode(0o600).custom_flags(libc::O_TMPFILE);
+    let mut file = options.open(super::files::parent(path))?;
+    file.write_all(content)?;
+    file.set_permissions(Permissions::from_mode(mode))?;
+    let nameless = format!("/proc/self/fd/{}", file.as_raw_fd());
+    Ok(linkat(AT_FDCWD, nameless.as_str(), AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW)?)
 }
 
 #[derive(Clone, Copy)]
