@@ -86,3 +86,29 @@ fn the_staging_flags_take_urls() {
         site.fails(&format!("submit --dry-run {flag} true"), 2, message);
     }
 }
+
+#[test]
+fn a_program_that_was_saved_on_windows_runs() {
+    let site = Site::new();
+    site.write("run.sh", "#!/bin/sh\r\nexit 7\r\n");
+    site.run("echo '&(executable=run.sh)' | submit --wait -f -").code(7);
+}
+
+#[test]
+fn errors_keep_the_secrets_of_a_url_and_a_replaced_value_is_named() {
+    let site = Site::unconfigured();
+    let url = "http://u:SECRET@localhost;nonsense=1/p?t=SECRET";
+    site.write("job", format!("&(inputFiles=(a \"{url}\"))"));
+    for flags in [
+        format!("--stage-in 'a={url}' true"),
+        format!("--stage-out 'a={url}' true"),
+        "-f job".into(),
+    ] {
+        let said = site.ok(&format!("! submit {flags} 2>&1"));
+        assert!(said.contains("***@localhost") && !said.contains("SECRET"), "{said}");
+    }
+    for job in ["&(count=2)(Count=3)", r#"Executable="/a";executable="/b";"#] {
+        let said = site.ok(&format!("echo '{job}' | submit --dry-run -f - 2>&1"));
+        assert!(said.contains("the last counts"), "{said}");
+    }
+}

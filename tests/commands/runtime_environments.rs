@@ -6,6 +6,7 @@ use serde_json::json;
 use crate::support::conformance::site_with;
 use crate::support::rte::{check, install};
 use crate::support::standin::StandIn;
+use crate::support::web::Web;
 use crate::support::{Site, TWO_CORES, is_alive, parent_of, signal, wait_until};
 
 fn site(top: &str, tables: &str) -> Site {
@@ -139,6 +140,12 @@ fn a_queue_can_be_limited_to_the_programs_of_some() {
     let printed = site.ok(&format!("MINE=1 PATH=$PWD:$PATH {submit} printenv"));
     assert!(printed.contains("FROM=app") && !printed.contains("MINE"), "{printed}");
     assert_eq!(site.ok(&format!("{submit} echo hello")), "hello");
+    let web = Web::start();
+    web.require_token("sesame");
+    site.write("token", "sesame");
+    let url = web.offer("/in", "data");
+    site.write("job", format!("&(executable=echo)(arguments=grid)(inputFiles=(in {url}))"));
+    assert_eq!(site.ok(&format!("BEARER_TOKEN_FILE=token {submit} -f job")), "grid");
     for (rest, error) in [
         ("true", "have printenv, echo, not true"),
         ("./printenv", "not ./printenv"),

@@ -143,3 +143,22 @@ pub fn check_name(name: &Bytes, may_be_all: bool) -> Result<()> {
     );
     Ok(())
 }
+
+/// A line with a star for each character of its URLs' logins and queries, which may be secrets.
+pub fn masked(line: &str) -> String {
+    let stars = |text: &str| "*".repeat(text.chars().count());
+    let words = line.split_inclusive(|it: char| it.is_whitespace() || "\"'<".contains(it));
+    let mask = |word: &str| {
+        let (scheme, rest) = word.split_once("://")?;
+        let (place, query) = rest.split_at(rest.find('?').map_or(rest.len(), |at| at + 1));
+        let (login, place) = place.split_at(place.rfind('@').unwrap_or(0));
+        let secret = query.trim_end_matches([' ', '"', '\'', '<', ')']);
+        Some(format!(
+            "{scheme}://{}{place}{}{}",
+            stars(login),
+            stars(secret),
+            &query[secret.len()..]
+        ))
+    };
+    words.map(|word| mask(word).unwrap_or_else(|| word.into())).collect()
+}

@@ -25,9 +25,11 @@ impl FromStr for RteRequest {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<RteRequest> {
-        let mut words = shlex::split(text).context("a quotation is not closed")?.into_iter();
+        let mut words =
+            shlex::split(text).context("a quotation is not closed")?.into_iter().peekable();
         let mut name = words.next().unwrap_or_default();
-        if name.chars().all(|c| "<>!=".contains(c)) {
+        name.extend(words.next_if(|it| ["<", "<=", ">", ">=", "!="].contains(&it.as_str())));
+        if name.is_empty() || name.ends_with(['<', '>', '!', '=']) {
             name += &words.next().context("it names no runtime environment")?;
         }
         Ok(RteRequest { name, arguments: words.collect() })

@@ -119,7 +119,9 @@ impl<'a> Catalogue<'a> {
                 let known = header.parameters.iter().map(|it| &it.name).join(", ");
                 let set = match header.parameters.iter_mut().find(|it| it.name == *parameter) {
                     Some(declared) => declared.set(&value.0),
-                    None if known.is_empty() => Err(anyhow!("the script declares no parameter")),
+                    None if known.is_empty() => {
+                        Err(anyhow!("the script declares no parameter, such as {parameter:.80?}"))
+                    }
                     None => Err(anyhow!("no parameter {parameter:.80?}; it has {known}")),
                 };
                 set.with_context(|| format!("[rte.{key:?}]"))?;

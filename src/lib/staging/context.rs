@@ -87,6 +87,11 @@ impl Context {
         str::from_utf8(value?).ok().filter(|it| !it.is_empty())
     }
 
+    /// A variable that names a file, from where the job was submitted.
+    pub fn path_in(&self, name: &str) -> Option<PathBuf> {
+        Some(Path::new(self.variable("PWD").unwrap_or("/")).join(self.variable(name)?))
+    }
+
     pub fn log(&self, line: impl AsRef<str>) {
         (self.errand.log)(&printable(line.as_ref()));
     }

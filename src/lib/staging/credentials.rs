@@ -1,6 +1,6 @@
 //! Finding a job's credentials. Files are read for each request, as agents renew them in place.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -44,12 +44,10 @@ pub fn authorization(context: &Context, named: &Url, url: &Url) -> Result<Option
     };
     let token = match context.variable("BEARER_TOKEN") {
         Some(token) => token.trim().to_owned(),
-        None => {
-            match context.variable("BEARER_TOKEN_FILE").map(PathBuf::from).or_else(configured) {
-                Some(path) => read_secret(&path)?,
-                None => return Ok(None),
-            }
-        }
+        None => match context.path_in("BEARER_TOKEN_FILE").or_else(configured) {
+            Some(path) => read_secret(&path)?,
+            None => return Ok(None),
+        },
     };
     let is_fit = !token.is_empty() && token.bytes().all(|it| it.is_ascii_graphic());
     ensure!(is_fit, "the bearer token is empty, or is not one word of ASCII");
@@ -65,9 +63,9 @@ pub fn s3_keys(context: &Context, endpoint: &Url) -> Result<Option<Keys>> {
         return Ok(Some(Keys { id, secret, session: variable("AWS_SESSION_TOKEN") }));
     }
     let profile = context.variable("AWS_PROFILE");
-    let at_home = || Some(format!("{}/.aws/credentials", profile.and(variable("HOME"))?));
-    if let Some(path) = variable("AWS_SHARED_CREDENTIALS_FILE").or_else(at_home) {
-        return read_profile(path.as_ref(), profile.unwrap_or("default")).map(Some);
+    let at_home = || Some(profile.and(context.path_in("HOME"))?.join(".aws/credentials"));
+    if let Some(path) = context.path_in("AWS_SHARED_CREDENTIALS_FILE").or_else(at_home) {
+        return read_profile(&path, profile.unwrap_or("default")).map(Some);
     }
     let config = context.config();
     let own = config.s3_endpoint.as_deref().map(Url::parse).transpose()?;

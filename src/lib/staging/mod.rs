@@ -36,7 +36,7 @@ pub use mover::Mover;
 pub use progress::Progress;
 
 use crate::config::Config;
-use crate::job::{Bytes, Description, Input, JobId, Output};
+use crate::job::{Bytes, Description, Input, JobId, Output, is_url};
 use place::Place;
 
 pub struct Errand {
@@ -63,6 +63,24 @@ pub struct Failure {
     pub message: String,
     /// The job did not make a required output, and nothing else went wrong.
     pub is_missing: bool,
+}
+
+/// Those of a job's variables that its transfers may need.
+pub fn credential_variables(description: &Description) -> &'static [&'static str] {
+    let sources = description.inputs.iter().flat_map(|it| it.replicas.iter().chain([&it.source]));
+    if !sources.chain(description.outputs.iter().flat_map(|it| &it.target)).any(is_url) {
+        return &[];
+    }
+    &[
+        "BEARER_TOKEN",
+        "BEARER_TOKEN_FILE",
+        "X509_USER_PROXY",
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_SESSION_TOKEN",
+        "AWS_PROFILE",
+        "AWS_SHARED_CREDENTIALS_FILE",
+    ]
 }
 
 /// Refuses sources and targets that nothing can handle.

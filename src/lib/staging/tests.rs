@@ -437,3 +437,32 @@ fn copy_commands_are_retried_cached_and_stopped() {
     assert!(refusal(json!([{"name": "a", "target": "x://h/a"}])).contains("has no put command"));
     assert!(refusal(json!([{"name": "a", "target": "y://h/a"}])).contains("nothing handles y://"));
 }
+
+#[test]
+fn small_entries_share_files_and_are_each_found_renewed_and_cleaned() {
+    let rig = Rig::new("", "");
+    let input = |it| {
+        let source = rig.web.offer(&format!("/{it}"), format!("text {it}"));
+        json!({"name": format!("d/{it}"), "source": source})
+    };
+    let inputs = Value::from_iter((0..100).map(input));
+    rig.run(1, fetch(inputs.clone())).unwrap();
+    let listed = rig.cache().list().unwrap();
+    assert!(listed.len() == 100 && listed.iter().all(|it| it.url.is_some()));
+    let files = listed.iter().map(|it| it.path.metadata().unwrap().ino());
+    assert_eq!(std::collections::HashSet::<u64>::from_iter(files).len(), 4);
+
+    rig.web.offer("/7", "another text");
+    for job in [2, 3] {
+        rig.run(job, fetch(inputs.clone())).unwrap();
+        for it in 0..100 {
+            let expected =
+                if it == 7 { ("another text".into(), 2) } else { (format!("text {it}"), 1) };
+            assert_eq!(
+                (rig.read(&format!("{job}/d/{it}")), rig.web.downloads(&format!("/{it}"))),
+                expected
+            );
+        }
+    }
+    assert_eq!(rig.cache().clean().unwrap().len(), 100);
+}

@@ -57,7 +57,8 @@ pub fn redacted(url: &str) -> String {
 impl Url {
     /// Of any scheme whose name ends in "s" if it is secure.
     pub fn parse(text: &str) -> Result<Url> {
-        let wrong = || format!("{:.300} is not a valid URL", redacted(text));
+        let hint = if text.contains('@') { "; in a login, write / ? and # as %XX" } else { "" };
+        let wrong = || format!("{:.300} is not a valid URL{hint}", redacted(text));
         let (scheme, rest) = text.split_once("://").with_context(wrong)?;
         let is_secure = scheme.ends_with(['s', 'S']);
         let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));

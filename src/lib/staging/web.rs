@@ -157,7 +157,9 @@ impl<'a> Request<'a> {
     pub fn send(&self, context: &Context) -> Tried<Answer> {
         let mut url = self.url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let answer = Answer { response: self.send_to(context, &url)?, url };
+            let (response, was_anonymous) = self.send_to(context, &url)?;
+            let is_elsewhere = !url.has_origin_of(&self.url);
+            let answer = Answer { response, url, was_anonymous, is_elsewhere };
             let is_redirect = matches!(answer.status(), 301 | 302 | 307 | 308)
                 || answer.status() == 303 && matches!(self.method, "GET" | "HEAD");
             match answer.header("location").filter(|_| is_redirect) {
@@ -169,7 +171,8 @@ impl<'a> Request<'a> {
         Err(Trouble::permanent(format!("it is redirected more than {MAX_REDIRECTS} times")))
     }
 
-    fn send_to(&self, context: &Context, url: &Url) -> Tried<http::Response<ureq::Body>> {
+    /// With whether it went without credentials.
+    fn send_to(&self, context: &Context, url: &Url) -> Tried<(http::Response<ureq::Body>, bool)> {
         let mut headers = self.headers.clone();
         match self.signer {
             Some(signer) if url.has_origin_of(&self.url) => {
@@ -181,6 +184,7 @@ impl<'a> Request<'a> {
                 headers.extend(value.map(|it| ("authorization", it)));
             }
         }
+        let is_anonymous = headers.iter().all(|it| it.0 != "authorization");
         let mut request = http::Request::builder().method(self.method).uri(url.full());
         for (name, value) in headers {
             request = request.header(name, value);
@@ -208,7 +212,7 @@ impl<'a> Request<'a> {
         if !self.is_tidying {
             context.go_on()?;
         }
-        response.map_err(Error::Http).flatten().map_err(trouble)
+        Ok((response.map_err(Error::Http).flatten().map_err(trouble)?, is_anonymous))
     }
 }
 
@@ -243,6 +247,9 @@ pub struct Answer {
     response: http::Response<ureq::Body>,
     /// After redirects.
     pub url: Url,
+    was_anonymous: bool,
+    /// From another server than the job named.
+    is_elsewhere: bool,
 }
 
 impl Answer {
@@ -295,9 +302,13 @@ impl Answer {
         let mut message = format!("the server answered {status} {reason}").trim_end().to_owned();
         let hint = match self.header("x-amz-bucket-region") {
             Some(region) if matches!(status, 301 | 400) => format!(" (its region is {region:.40})"),
+            _ if matches!(status, 401 | 403) && self.is_elsewhere => {
+                format!(" (after a redirect to {:.200}, which gets no credentials)", self.url.host)
+            }
             _ if status == 401 && !self.url.is_private() => {
                 " (credentials are not sent without TLS)".into()
             }
+            _ if status == 401 && self.was_anonymous => " (the job has no token for it)".into(),
             _ => String::new(),
         };
         let is_plain = self.header("content-type").is_some_and(|it| it.starts_with("text/plain"));

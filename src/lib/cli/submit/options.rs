@@ -7,7 +7,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use super::staged;
 use crate::cli::Usage;
@@ -104,7 +103,7 @@ pub struct Options {
     /// A URL may end in #sha256=HEX, #md5=HEX or #adler32=HEX to have it verified. Options go after
     /// the host, as in xRSL: https://HOST;cache=no/PATH. They are cache, exec, failureallowed and
     /// size.
-    #[arg(long, value_name = "[NAME=]SOURCE", value_parser = OsStringValueParser::new().try_map(staged::input), help_heading = FILES)]
+    #[arg(long, value_name = "[NAME=]SOURCE", value_parser = staged::Discreet(staged::input), help_heading = FILES)]
     stage_in: Vec<Input>,
     /// Run it in a directory of its own, and afterwards copy this file or directory from there to
     /// a path or URL, or to the same name here; NAME= keeps it for gm-get; may be repeated
@@ -112,7 +111,7 @@ pub struct Options {
     /// It is written only if the job succeeds; after a failure gm-get has it. Options go after the host, as in xRSL:
     /// https://HOST;overwrite=no/PATH. They are overwrite, failureallowed and preserve, which sends
     /// it after a failure too.
-    #[arg(long, value_name = "NAME[=TARGET]", value_parser = OsStringValueParser::new().try_map(staged::output), help_heading = FILES)]
+    #[arg(long, value_name = "NAME[=TARGET]", value_parser = staged::Discreet(staged::output), help_heading = FILES)]
     stage_out: Vec<Output>,
     /// Run it in a directory of its own, even if it stages no file
     #[arg(long, help_heading = FILES)]

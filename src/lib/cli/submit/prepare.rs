@@ -129,6 +129,9 @@ impl Preparer {
         self.settle_time_limit(job);
         if job.sandboxed {
             sandbox::declare_implied_files(job, &self.here)?;
+            if job.script.is_none() {
+                job.script = sandbox::unrunnable_script(job, &self.here).map(Bytes);
+            }
         }
         if !reach.here {
             // It names a directory over there. Streams and staged files are still ours.

@@ -6,7 +6,9 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
+use crate::describe::{MAX_DESCRIPTION_BYTES, script};
 use crate::job::{Bytes, Description, Input, Output, When, check_name, is_url};
+use crate::sys::files;
 
 /// The same for every way to write a name.
 fn plain(name: &Bytes) -> PathBuf {
@@ -15,6 +17,32 @@ fn plain(name: &Bytes) -> PathBuf {
 
 fn is_on_the_node(program: &Bytes) -> bool {
     matches!(program.0[..], [b'/' | b'$', ..])
+}
+
+/// The input that a name of the job's is, or lies within.
+fn input_for<'a>(job: &'a Description, name: &Bytes) -> Option<&'a Input> {
+    job.inputs.iter().find(|file| plain(name).starts_with(plain(&file.name)))
+}
+
+/// A bare name that is none of the job's files may come with a runtime environment.
+fn comes_with_an_rte(job: &Description, here: &Path) -> bool {
+    !job.runtime_environments.is_empty()
+        && !job.executable.0.contains(&b'/')
+        && input_for(job, &job.executable).is_none()
+        && !here.join(job.executable.as_path()).exists()
+}
+
+/// A local program that an editor has saved as no kernel can run it, to be run as the job's script.
+pub fn unrunnable_script(job: &Description, here: &Path) -> Option<Vec<u8>> {
+    let name = Some(&job.executable).filter(|it| !is_on_the_node(it))?;
+    let path = match input_for(job, name) {
+        Some(file) if plain(&file.name) == plain(name) => file.source.as_path().into(),
+        Some(_) => return None,
+        None => here.join(name.as_path()),
+    };
+    let head = path.is_file().then(|| files::read_head(&path, 512).ok())??;
+    (script::is_text(&head) && script::needs_cleaning(&head))
+        .then(|| super::read_limited(&path, MAX_DESCRIPTION_BYTES).ok())?
 }
 
 /// Replaces each input whose name and source end in the same wildcard with the files that match.
@@ -51,7 +79,8 @@ pub fn expand_wildcards(job: &mut Description, here: &Path) -> Result<()> {
 }
 
 pub fn declare_implied_files(job: &mut Description, here: &Path) -> Result<()> {
-    let program = Some(&job.executable).filter(|it| job.script.is_none() && !is_on_the_node(it));
+    let program = Some(&job.executable)
+        .filter(|it| job.script.is_none() && !is_on_the_node(it) && !comes_with_an_rte(job, here));
     let stdin = job.stdin.as_ref().filter(|name| name.as_path().is_relative());
     for (name, executable) in [(program, true), (stdin, false)] {
         let Some(name) = name else { continue };
@@ -94,7 +123,8 @@ pub fn declare_implied_files(job: &mut Description, here: &Path) -> Result<()> {
 /// The program as the node is to find it. One with a variable in it becomes the job's script.
 pub fn program(job: &mut Description) -> Option<Bytes> {
     if !is_on_the_node(&job.executable) {
-        return Some(Path::new(".").join(plain(&job.executable)).into());
+        let own = Path::new(".").join(plain(&job.executable));
+        return input_for(job, &job.executable).map(|_| own.into());
     }
     if !job.executable.0.contains(&b'$') {
         return Some(job.executable.clone());

@@ -1,12 +1,36 @@
 //! The values of `--stage-in` and `--stage-out`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::error::{ContextKind, ContextValue};
 
 use crate::describe::languages::places;
-use crate::job::{Bytes, Input, Output, When, is_url};
+use crate::job::{Bytes, Input, Output, When, is_url, masked};
+
+/// A parser whose errors quote the value without its secrets.
+#[derive(Clone)]
+pub struct Discreet<T>(pub fn(OsString) -> Result<T>);
+
+impl<T: Clone + Send + Sync + 'static> TypedValueParser for Discreet<T> {
+    type Value = T;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<T, clap::Error> {
+        let parsed = OsStringValueParser::new().try_map(self.0).parse_ref(command, flag, value);
+        parsed.map_err(|mut error| {
+            let shown = ContextValue::String(masked(&value.to_string_lossy()));
+            error.insert(ContextKind::InvalidValue, shown);
+            error
+        })
+    }
+}
 
 /// What is on either side of the first `=`, unless that is within a URL.
 fn name_and_place(text: &Bytes) -> Option<(Bytes, Bytes)> {
@@ -19,7 +43,7 @@ fn url(place: &Bytes) -> Result<Option<&str>> {
 }
 
 fn refuse_idle(options: &[String]) -> Result<()> {
-    ensure!(options.is_empty(), "the URL option {} has no effect here", options.join(", "));
+    ensure!(options.is_empty(), "these URL options have no effect here: {}", options.join(", "));
     Ok(())
 }
 

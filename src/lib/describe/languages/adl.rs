@@ -36,7 +36,7 @@ const APPLICATION: &Elements<GridJob> = &[
     ("Environment", Read(|it, e, to| pair(e, to).and_then(|(a, b)| it.set_variable(&a, &b)))),
     ("WipeTime", Read(|it, e, _| set(&mut it.job.lifetime_s, period(e.text(), 1)?))),
     ("Notification", Read(notification)),
-    ("Priority", Read(|it, e, _| set(&mut it.job.priority, values::priority(e.text())?))),
+    ("Priority", Read(|it, e, to| it.set_priority(e.text(), (e.at, to)))),
     ("StartTime", Read(|it, e, to| set(&mut it.job.begin, values::time(e.text(), &to.now)?))),
     ("DryRun", Read(|_, e, _| values::refuse_dry_run(e.text()))),
     ("LoggingDirectory", Ignored(words::NO_LOG)),

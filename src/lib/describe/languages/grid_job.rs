@@ -51,6 +51,17 @@ impl GridJob {
         Ok(())
     }
 
+    /// ARC's run from 1 to 100 around 50, and ours are around 0.
+    pub fn set_priority(&mut self, text: &str, (at, reading): Blame) -> Result<()> {
+        let asked = values::whole(text)?;
+        let given = asked.clamp(1, 100);
+        if given != asked {
+            reading.warn_with(at, "the priority", || format!("goes from 1 to 100, and is {given}"));
+        }
+        self.job.priority = given.cast_signed() - 50;
+        Ok(())
+    }
+
     /// With no source, it is the local file of the same name.
     pub fn add_input(&mut self, mut file: Input) -> Result<()> {
         check_name(&file.name, false)?;

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Error, Result, anyhow};
 use unicode_width::UnicodeWidthStr;
 
-use crate::job::printable;
+use crate::job::{masked, printable};
 
 /// How many characters of a long line are shown on either side of the place.
 const REACH: usize = 70;
@@ -64,7 +64,7 @@ pub(super) fn show(error: Error, text: &str) -> Error {
     };
     mistake.spot = Spot::LineAndColumn(line, column);
     let Some(written) = text.lines().nth(line.saturating_sub(1)) else { return mistake.into() };
-    let place = column.saturating_sub(1);
+    let (written, place) = (masked(written), column.saturating_sub(1));
     let part = |from: usize, count: usize| {
         let part: String = written.chars().skip(from).take(count).collect();
         printable(&part.replace('\t', " ")).into_owned()

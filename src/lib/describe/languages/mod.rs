@@ -10,7 +10,7 @@ pub mod places;
 mod reading;
 #[cfg(test)]
 mod tests;
-mod values;
+pub mod values;
 mod vocabulary;
 mod xml;
 mod xrsl;

@@ -44,6 +44,10 @@ impl Reading {
         }
     }
 
+    pub fn warn_of_repeat(&mut self, at: usize, name: &str) {
+        self.warn_with(at, name, || "is given more than once, and the last counts".into());
+    }
+
     pub fn ignore(&mut self, at: usize, subject: &str, why: &str) -> Result<()> {
         self.warn_with(at, subject, || format!("is ignored: {why}"));
         Ok(())

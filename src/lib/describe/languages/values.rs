@@ -84,11 +84,6 @@ pub fn truth(text: &str) -> Result<bool> {
     }
 }
 
-/// ARC's run from 1 to 100 around 50, and ours are around 0.
-pub fn priority(text: &str) -> Result<i32> {
-    Ok(whole(text)?.clamp(1, 100).cast_signed() - 50)
-}
-
 pub fn time(text: &str, now: &ZonedDateTime) -> Result<Time> {
     let text = text.trim();
     match text.bytes().take_while(u8::is_ascii_digit).count() {

@@ -103,7 +103,11 @@ impl Direct {
                 rte = setup.map(Box::new);
                 // The submitter's PATH or LD_PRELOAD must not choose what such a queue runs.
                 let is_limited = queues.iter().any(|queue| queue.allowed_rtes.is_some());
-                description.clean_environment |= is_limited;
+                if is_limited && !std::mem::replace(&mut description.clean_environment, true) {
+                    let is_set = |name: &&str| inherited.iter().any(|it| it.0.0 == name.as_bytes());
+                    let kept = crate::staging::credential_variables(&description).iter().copied();
+                    description.environment.extend(kept.filter(is_set).map(|it| (it.into(), None)));
+                }
                 if is_limited || !claim.is_for(&description.executable) {
                     program = None;
                 }

@@ -13,7 +13,7 @@ use super::values::{count, period, truth, whole};
 use super::vocabulary::Use::{Ignored, Read, Refused, Remark};
 use super::vocabulary::{self as words, Vocabulary, set};
 use super::{mistake, places};
-use crate::job::{Input, Output, is_url};
+use crate::job::{Gpus, Input, Output, is_url};
 use syntax::Attribute;
 
 const NO_DAG: &str = "submit its jobs with --after, or as JSON with a dependency";
@@ -49,6 +49,7 @@ const ATTRIBUTES: &Vocabulary<Job, Attribute> = &[
     ("CpuNumber NodeNumber", Read(|it, a, _| set(&mut it.grid.slots, count(&a.text()?)?))),
     ("NumberOfProcessors", Read(|it, a, _| set(&mut it.grid.cores_per_slot, count(&a.text()?)?))),
     ("SMPGranularity", Read(|it, a, _| set(&mut it.grid.slots_per_node, count(&a.text()?)?))),
+    ("GPUNumber", Read(|it, a, _| set(&mut it.grid.job.gpus, a.text()?.parse::<Gpus>()?))),
     ("HostNumber", Read(|it, a, _| set(&mut it.grid.job.nodes, count(&a.text()?)?))),
     ("WholeNodes", Read(|it, a, _| set(&mut it.grid.job.exclusive, truth(&a.text()?)?))),
     ("CPUTime", Read(|it, a, _| set(&mut it.grid.job.cpu_time_s, period(&a.text()?, 1)?))),
@@ -84,6 +85,9 @@ const ATTRIBUTES: &Vocabulary<Job, Attribute> = &[
 
 pub fn read(text: &str, reading: &mut Reading) -> Result<()> {
     let record = syntax::parse(text)?;
+    for again in record.iter().duplicates_by(|it| String::from_iter(words::letters(&it.name))) {
+        reading.warn_of_repeat(again.at, &again.name);
+    }
     match record.first() {
         Some(first) => several::expand(first.at, &record, reading),
         None => Ok(()),
@@ -92,8 +96,9 @@ pub fn read(text: &str, reading: &mut Reading) -> Result<()> {
 
 fn job(start: usize, record: &[Attribute], reading: &mut Reading) -> Result<()> {
     let mut job = Job::default();
-    // Of those with one name, only the last counts.
-    let latest = record.iter().rev().unique_by(|it| String::from_iter(words::letters(&it.name)));
+    // Of those with one name, only the last counts. A node's may replace its collection's.
+    let key = |it: &&Attribute| String::from_iter(words::letters(&it.name));
+    let latest = record.iter().rev().unique_by(key);
     for attribute in latest.collect_vec().into_iter().rev() {
         words::apply(ATTRIBUTES, (&attribute.name, attribute.at), attribute, &mut job, reading)?;
     }
@@ -128,8 +133,14 @@ fn kind(_: &mut Job, attribute: &Attribute, reading: &mut Reading) -> Result<()>
     }
 }
 
-fn arguments(it: &mut Job, attribute: &Attribute, _: &mut Reading) -> Result<()> {
+fn arguments(it: &mut Job, attribute: &Attribute, reading: &mut Reading) -> Result<()> {
     let words = shlex::split(&attribute.text()?).context("a quote in it is not closed")?;
+    if let Some(sign) = words.iter().find(|it| [">", ">>", "<", "|", "2>&1"].contains(&it.as_str()))
+    {
+        reading.warn_with(attribute.at, "Arguments", || {
+            format!("go through no shell, so {sign} is one of them")
+        });
+    }
     it.grid.job.arguments = words.iter().map(|word| word.as_str().into()).collect();
     Ok(())
 }

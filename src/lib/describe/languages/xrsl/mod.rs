@@ -16,8 +16,10 @@ use crate::job::units::parse_megabytes;
 use crate::job::{Caching, Input, Output, State};
 use syntax::{Relation, Value};
 
-/// A second of these is an error, where of the others the last wins or all add up.
+/// A second of these is an error, where of most others the last wins.
 const SINGLE: &str = "executable arguments stdin stdout stderr jobName";
+/// Each of these adds to the earlier ones.
+const REPEATED: &str = "inputFiles outputFiles environment runTimeEnvironment notify executables middleware opsys architecture cluster";
 /// These take any operator.
 const COMPARED: &str = "runTimeEnvironment middleware opsys architecture";
 /// A bound on these is read as the amount.
@@ -41,7 +43,7 @@ const ATTRIBUTES: &Vocabulary<Job, Relation> = &[
     ("join", Read(|it, r, _| set(&mut it.joins, values::truth(r.text()?)?))),
     ("inputFiles", Read(inputs)),
     ("outputFiles", Read(outputs)),
-    ("executables", Read(|it, r, _| set(&mut it.executables, r.strings()?))),
+    ("executables", Read(|it, r, _| r.strings().map(|names| it.executables.extend(names)))),
     ("cache", Read(|it, r, _| set(&mut it.cache, places::caching(r.text()?)?))),
     (
         "wallTime maxWallTime maxTime",
@@ -65,7 +67,7 @@ const ATTRIBUTES: &Vocabulary<Job, Relation> = &[
     ("runTimeEnvironment", Read(runtime_environment)),
     ("environment", Read(environment)),
     ("notify", Read(notify)),
-    ("priority", Read(|it, r, _| set(&mut it.grid.job.priority, values::priority(r.text()?)?))),
+    ("priority", Read(|it, r, to| it.grid.set_priority(r.text()?, (r.at, to)))),
     ("startTime", Read(|it, r, to| set(&mut it.grid.job.begin, values::time(r.text()?, &to.now)?))),
     ("dryRun", Read(|_, r, _| values::refuse_dry_run(r.text()?))),
     ("gmlog", Ignored(words::NO_LOG)),
@@ -107,8 +109,11 @@ fn job(start: usize, relations: &[Relation], reading: &mut Reading) -> Result<()
             let hint = words::hint(ATTRIBUTES, name);
             return refuse(format!("unknown attribute {name:.100?}{hint}"));
         }
-        if among(SINGLE).is_some_and(|name| !seen.insert(name)) {
-            return refuse(format!("{name:.100} is given twice"));
+        if !seen.insert(String::from_iter(words::letters(name))) && among(REPEATED).is_none() {
+            if among(SINGLE).is_some() {
+                return refuse(format!("{name:.100} is given twice"));
+            }
+            reading.warn_of_repeat(*at, name);
         }
         let is_bound = *operator != "!=" && among(AMOUNTS).is_some();
         if *operator != "=" && !is_bound && among(COMPARED).is_none() {
