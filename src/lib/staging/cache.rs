@@ -65,6 +65,19 @@ fn use_byte(key: &str) -> u64 {
     key.get(..15).and_then(|it| u64::from_str_radix(it, 16).ok()).unwrap_or(0) * 2
 }
 
+/// Whichever of an entry's two bytes are locked, until it is dropped.
+struct Claim {
+    locks: Arc<File>,
+    byte: u64,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        // If it fails, they are freed when the errand ends.
+        let _ = bulk::hold_bytes(&self.locks, self.byte, 2, Hold::Released);
+    }
+}
+
 impl Cache {
     pub fn new(config: &config::Cache, control_root: &Path) -> Cache {
         let directory = control_root.join(&config.directory);
@@ -83,12 +96,35 @@ impl Cache {
         Duration::from_secs(self.config.max_wait.0)
     }
 
+    fn locks_path(&self) -> PathBuf {
+        self.directory.join("locks")
+    }
+
+    /// A new opening, whose locks stand in the way of every other's.
     fn locks(&self) -> Result<File> {
-        let path = self.directory.join("locks");
+        let path = self.locks_path();
         Lock::open(&path).or_else(|_| {
             files::make_private_dirs(&self.directory)?;
             Lock::open(&path)
         })
+    }
+
+    /// The right to read an entry. None while it is being fetched.
+    fn share(&self, key: &str) -> Result<Option<Claim>> {
+        let (locks, byte) = (Arc::new(self.locks()?), use_byte(key));
+        let is_free =
+            bulk::hold_byte(&locks, byte, Hold::Shared)? && !bulk::is_byte_held(&locks, byte + 1)?;
+        Ok(is_free.then_some(Claim { locks, byte }))
+    }
+
+    /// The right to make an entry that is missing, on an opening that the errand's claims share.
+    fn claim(&self, context: &Context, key: &str) -> Result<Option<Claim>> {
+        let mut shared = lock(&context.claims);
+        let locks = shared.upgrade().map_or_else(|| self.locks().map(Arc::new), Ok)?;
+        *shared = Arc::downgrade(&locks);
+        drop(shared);
+        let byte = use_byte(key);
+        Ok(bulk::hold_bytes(&locks, byte, 2, Hold::Exclusive)?.then(|| Claim { locks, byte }))
     }
 
     /// Fills the partial file, from here if the source agrees. Says whether it was a hit.
@@ -107,20 +143,16 @@ impl Cache {
         };
         let busy = || Err(Trouble::new(Kind::Busy, format!("another job is fetching {url}")));
         let Some(key) = remote.key() else { return directly() };
-        let (path, byte) = (self.directory.join(&key), use_byte(&key));
-        let entered = self.locks().and_then(|locks| {
-            let is_free = bulk::hold_byte(&locks, byte, Hold::Shared).cannot("lock", &path)?
-                && !bulk::is_byte_held(&locks, byte + 1).cannot("lock", &path)?;
-            Ok(is_free.then_some(locks))
-        });
-        let locks = match entered {
-            Ok(Some(locks)) => locks,
+        let path = self.directory.join(&key);
+        let is_there = path.is_file();
+        let claim = match if is_there { self.share(&key) } else { self.claim(context, &key) } {
+            Ok(Some(claim)) => claim,
             Ok(None) => return busy(),
             Err(error) => return bypass(error),
         };
 
         let is_pinned = caching == Caching::Invariant || download.expected.checksum.is_some();
-        let entry = path.is_file().then(|| local::open(&path).ok()).flatten();
+        let entry = is_there.then(|| local::open(&path).ok()).flatten();
         if let Some((file, _)) = entry.as_ref().filter(|_| caching != Caching::Renew)
             && let Some(label) = entry::find(file, &key)
             && (is_pinned || label.version.is_known())
@@ -148,38 +180,48 @@ impl Cache {
             }
         }
 
-        match bulk::hold_byte(&locks, byte + 1, Hold::Exclusive).cannot("lock", &path) {
-            Ok(true) => {}
-            Ok(false) => return busy(),
-            Err(error) => return bypass(error),
+        if is_there {
+            match bulk::hold_byte(&claim.locks, claim.byte + 1, Hold::Exclusive) {
+                Ok(true) => {}
+                Ok(false) => return busy(),
+                Err(error) => return bypass(error.into()),
+            }
         }
         // Someone may have fetched it since it was looked for.
         let latest = path.metadata().ok().filter(|it| it.is_file()).map(|it| it.ino());
         if latest != entry.map(|it| it.1.ino()) && File::open(&path).is_ok() {
             return busy();
         }
-        let mut version = None;
+        let (mut version, mut claim) = (None, Some(claim));
         let got = download.run(remote, &mut |announced| {
             let fits = |it: &Version| it.size.is_none_or(|size| size <= self.high_watermark());
             version = announced.filter(|it| (is_pinned || it.is_known()) && fits(it));
             if version.is_none() {
                 // Nobody need wait for what will not be kept.
-                let _ = (fs::remove_file(&path), bulk::hold_byte(&locks, byte + 1, Hold::Released));
+                let _ = fs::remove_file(&path);
+                claim.take();
             }
         })?;
-        if let Some(version) = version {
+        if let Some((version, claim)) = version.zip(claim) {
             let label = Label { key, url: url.into(), version, size: got.size, crc: got.crc };
-            self.keep(context, &got.content, label, path, locks);
+            self.keep(context, &got.content, label, path, claim);
         }
         Ok((got, false))
     }
 
-    /// `locks` are held until it is done, so that other jobs wait for it and fetch nothing.
-    fn keep(&self, context: &Context, content: &Content, label: Label, path: PathBuf, locks: File) {
+    /// The claim is held until it is done, so that other jobs wait for it and fetch nothing.
+    fn keep(
+        &self,
+        context: &Context,
+        content: &Content,
+        label: Label,
+        path: PathBuf,
+        claim: Claim,
+    ) {
         let (log, url) = (context.errand.log.clone(), label.url.clone());
         let report = move |stored: Result<()>| {
             stored.unwrap_or_else(|error| log(&format!("{url} is not cached: {error:#}")));
-            drop(locks);
+            drop(claim);
         };
         let source = match content {
             Content::Partial(file) => file.try_clone(),
@@ -258,7 +300,7 @@ impl Cache {
         if found.is_empty() {
             return Ok((held, removed));
         }
-        let (locks, high) = (self.locks()?, self.high_watermark());
+        let high = self.high_watermark();
         let low = self.config.low_watermark.map_or(high / 5 * 4, |it| it.0 << 20);
         let goal = if held + coming > high { low } else { high };
         let wanted_free = coming + (self.config.keep_free.0 << 20);
@@ -271,13 +313,13 @@ impl Cache {
                 || is_cramped
                 || held + coming > goal
                 || path.extension().is_some();
-            let hold = |hold| bulk::hold_byte(&locks, use_byte(&key), hold).cannot("lock", &path);
-            if is_due && hold(Hold::Exclusive)? {
+            if let Some(locks) = is_due.then(|| self.locks()).transpose()?
+                && bulk::hold_byte(&locks, use_byte(&key), Hold::Exclusive).cannot("lock", &path)?
+            {
                 match fs::remove_file(&path) {
                     Err(error) if error.kind() == ErrorKind::NotFound => {}
                     other => removed.push(other.map(|()| bytes).cannot("remove", &path)?),
                 }
-                hold(Hold::Released)?;
                 held -= bytes;
                 is_cramped = is_cramped && !files::has_room(&self.directory, wanted_free, 1)?;
             }
@@ -292,12 +334,11 @@ impl Cache {
 
     /// Least recently used first.
     pub fn list(&self) -> Result<Vec<Listed>> {
-        let locks = File::open(self.directory.join("locks")).ok();
         let listed = self.scan()?.into_iter().map(|Found { key, path, bytes, used }| {
             let label = File::open(&path).ok().and_then(|it| entry::find(&it, &key));
-            let is_held = |locks| bulk::is_byte_held(locks, use_byte(&key)).unwrap_or(false);
+            let is_held = |locks| bulk::is_byte_held(&locks, use_byte(&key));
             let bytes = label.as_ref().map_or(bytes, |it| it.size);
-            let in_use = locks.as_ref().is_some_and(is_held);
+            let in_use = File::open(self.locks_path()).and_then(is_held).unwrap_or(false);
             Listed { url: label.map(|it| it.url), bytes, used: used.into(), in_use, path }
         });
         Ok(listed.collect())

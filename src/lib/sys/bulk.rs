@@ -27,8 +27,11 @@ pub fn create_whole(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     let mut file = options.open(super::files::parent(path))?;
     file.write_all(content)?;
     file.set_permissions(Permissions::from_mode(mode))?;
-    let nameless = format!("/proc/self/fd/{}", file.as_raw_fd());
-    Ok(linkat(AT_FDCWD, nameless.as_str(), AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW)?)
+    // Before Linux 6.10 only root may name a descriptor directly.
+    Ok(linkat(&file, "", AT_FDCWD, path, AtFlags::AT_EMPTY_PATH).or_else(|_| {
+        let nameless = format!("/proc/self/fd/{}", file.as_raw_fd());
+        linkat(AT_FDCWD, nameless.as_str(), AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW)
+    })?)
 }
 
 #[derive(Clone, Copy)]
@@ -38,7 +41,7 @@ pub enum Hold {
     Released,
 }
 
-fn byte(place: u64, hold: Hold) -> libc::flock {
+fn bytes(place: u64, count: u8, hold: Hold) -> libc::flock {
     // SAFETY: the structure is plain numbers, and some platforms give it private padding.
     let mut range: libc::flock = unsafe { std::mem::zeroed() };
     range.l_type = match hold {
@@ -47,13 +50,17 @@ fn byte(place: u64, hold: Hold) -> libc::flock {
         Hold::Released => libc::F_UNLCK,
     } as _;
     range.l_start = (place % libc::off_t::MAX as u64) as _;
-    range.l_len = 1;
+    range.l_len = count.into();
     range
 }
 
 /// Locks one byte until this opening of the file is closed. False if another is in the way.
 pub fn hold_byte(file: &File, place: u64, hold: Hold) -> io::Result<bool> {
-    match fcntl(file, FcntlArg::F_OFD_SETLK(&byte(place, hold))) {
+    hold_bytes(file, place, 1, hold)
+}
+
+pub fn hold_bytes(file: &File, place: u64, count: u8, hold: Hold) -> io::Result<bool> {
+    match fcntl(file, FcntlArg::F_OFD_SETLK(&bytes(place, count, hold))) {
         Ok(_) => Ok(true),
         Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
         Err(error) => Err(error.into()),
@@ -62,7 +69,7 @@ pub fn hold_byte(file: &File, place: u64, hold: Hold) -> io::Result<bool> {
 
 /// Whether another opening of the file has any lock on the byte.
 pub fn is_byte_held(file: &File, place: u64) -> io::Result<bool> {
-    let mut range = byte(place, Hold::Exclusive);
+    let mut range = bytes(place, 1, Hold::Exclusive);
     fcntl(file, FcntlArg::F_OFD_GETLK(&mut range))?;
     Ok(i32::from(range.l_type) != libc::F_UNLCK)
 }
