@@ -75,6 +75,24 @@ fn two_hundred_jobs_cause_one_download_and_cannot_spoil_it() {
 }
 
 #[test]
+fn a_huge_file_is_cached_behind_its_job_which_cannot_spoil_it() {
+    let (web, site) = (Web::start(), site(""));
+    site.write("original", content(64 << 20));
+    let [read, spoilt] = ["/read", "/spoilt"].map(|it| web.offer(it, content(64 << 20)));
+    let check =
+        |url| site.ok(&format!("submit --wait --stage-in in={url} cmp in \"$PWD/original\""));
+    check(&read);
+    let errors = site.ok(&format!("show --errors {}", check(&read)));
+    assert!(errors.contains("(cached)"), "{errors}");
+    assert_eq!(web.downloads("/read"), 1);
+
+    // At the end, which the cache's copy reaches last.
+    let spoil = "dd if=/dev/zero of=in bs=1M seek=63 count=1 conv=notrunc";
+    site.ok(&format!("submit --wait --stage-in in={spoilt} {spoil}"));
+    check(&spoilt);
+}
+
+#[test]
 fn two_managers_share_one_download() {
     let (web, cache) = (Web::start(), tempfile::tempdir().unwrap());
     let sites = [(); 2].map(|()| site(&format!("directory = {:?}", cache.path())));
@@ -96,7 +114,7 @@ fn a_scheme_needs_a_copy_command() {
     let site = Site::new();
     site.fails("submit --stage-in in=root://host//in true", 1, "[staging.scheme.root]");
     site.configure(include_str!("../../share/examples/staging.toml"));
-    // It stands in for the real one, which is never run.
+    // It stands in for the real one, which the system tests run.
     site.write_program("xrdcp", "#!/bin/sh\necho \"$*\" >>\"$CALLS\"\nfor last; do :; done\ncase $last in /*) echo 1 >\"$last\"; esac\n");
     let files = "--stage-in in=root://host//in --stage-out in=root://host//out";
     site.ok(&format!("CALLS=$PWD/calls PATH=$PWD:$PATH submit --wait {files} grep -q 1 in"));

@@ -5,7 +5,7 @@
 mod web;
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, symlink};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver};
@@ -285,6 +285,27 @@ fn a_hit_needs_the_consent_of_the_source_and_an_unchanged_file() {
         let refused = rig.get(fetch(json!([{"name": "in", "source": url, "cache": mode}])));
         assert!(refused.unwrap_err().contains("403"));
     }
+}
+
+#[test]
+fn a_huge_file_that_is_altered_before_the_cache_has_copied_it_is_fetched_again() {
+    let (rig, huge) = (Rig::new("", ""), content(64 << 20));
+    let url = rig.web.offer("/in", huge.clone());
+    rig.web.misbehave("/in", [Fault::Stall(100_000)]);
+    let result = rig.begin(rig.errand(1, one(&url)));
+    until(|| rig.mover.progress().iter().any(|it| it.1.bytes_done == 100_000));
+    // A job's write races with the cache's copy. This one, to the same file, is sure to win.
+    let mut partials = fs::read_dir(rig.path("1.partial")).unwrap().map(|it| it.unwrap().path());
+    let partial = partials.find(|it| it.extension().is_none()).unwrap();
+    fs::File::options().write(true).open(partial).unwrap().write_all_at(b"mine", 0).unwrap();
+    rig.web.release();
+    result.recv_timeout(PATIENCE).unwrap().unwrap();
+
+    for _ in 0..2 {
+        assert!(rig.get(one(&url)).unwrap() == huge);
+        assert_eq!(rig.web.downloads("/in"), 2);
+    }
+    assert!(rig.logged("it has been altered") && rig.logged("(cached)"));
 }
 
 #[test]
