@@ -14,6 +14,7 @@ mod fixtures;
 mod full_disk;
 mod gres_unit;
 mod gridengine_cell;
+mod input_room;
 mod install;
 mod language_corpus;
 mod licence_corpus;
