@@ -71,4 +71,16 @@ impl Seaweed {
         let output = curl(&[&format!("{}/{BUCKET}{rest}", self.endpoint)]);
         output.status.success().then_some(output.stdout)
     }
+
+    /// A range such as `[1-9]` in `rest` makes one object for each number.
+    pub fn put(&self, rest: &str, text: &str) {
+        let url = format!("{}/{BUCKET}{rest}", self.endpoint);
+        let kind = "content-type: text/plain";
+        let output = curl(&["--fail-early", "-X", "PUT", "-H", kind, "--data-raw", text, &url]);
+        assert!(output.status.success(), "{output:?}");
+    }
+
+    pub fn unfinished_uploads(&self) -> usize {
+        String::from_utf8(self.get("?uploads=").unwrap()).unwrap().matches("<Upload>").count()
+    }
 }

@@ -22,6 +22,7 @@ mod manuals;
 mod mount;
 mod pool;
 mod runtime_environments;
+mod s3;
 mod script_corpus;
 mod shared_file_system;
 mod slurm_licences;

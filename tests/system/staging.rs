@@ -8,6 +8,9 @@ use crate::support::seaweed::{BUCKET, KEY, SECRET, Seaweed};
 use crate::support::web::content;
 use crate::support::{Site, TWO_CORES};
 
+/// Whoever runs the tests may have an S3 account elsewhere.
+pub const BARE_SUBMIT: &str = "env -i PATH=\"$PATH\" GRIDMILL_DIR=\"$GRIDMILL_DIR\" GRIDMILL_TEST_SITE=\"$GRIDMILL_TEST_SITE\" submit";
+
 /// Makes `tree`, with awkward names and a file of three S3 parts.
 fn plant(site: &Site) -> Vec<u8> {
     let large = content(11 << 20);
@@ -16,15 +19,18 @@ fn plant(site: &Site) -> Vec<u8> {
     large
 }
 
+/// Gives the lines about its transfers.
 #[track_caller]
-fn run(site: &Site, line: &str) {
+pub fn run(site: &Site, line: &str) -> String {
     let id = site.ok(line);
     let job = site.await_end(&id);
-    assert_eq!(job["state"], "finished", "{job}\n{}", site.ok(&format!("show --errors {id}")));
+    let errors = site.ok(&format!("show --errors {id}"));
+    assert_eq!(job["state"], "finished", "{job}\n{errors}");
+    errors
 }
 
 #[track_caller]
-fn fails(site: &Site, line: &str, part: &str) {
+pub fn fails(site: &Site, line: &str, part: &str) {
     let id = site.ok(line);
     assert_eq!(site.await_end(&id)["cause"], "staging");
     let errors = site.ok(&format!("show --errors {id}"));
@@ -92,8 +98,7 @@ fn a_tree_goes_to_s3_and_back() {
     let keys = format!("[default]\naws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}\n");
     site.write("control/keys", keys);
     let large = plant(&site);
-    // Whoever runs the tests may have an account elsewhere.
-    let submit = "env -i PATH=\"$PATH\" GRIDMILL_DIR=\"$GRIDMILL_DIR\" GRIDMILL_TEST_SITE=\"$GRIDMILL_TEST_SITE\" submit";
+    let submit = BARE_SUBMIT;
     run(&site, &format!("{submit} --stage-in tree --stage-out tree=s3://{BUCKET}/run/tree true"));
     assert!(weed.get("/run/tree/large") == Some(large));
     let listing = String::from_utf8(weed.get("?list-type=2").unwrap()).unwrap();
