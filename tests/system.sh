@@ -10,6 +10,7 @@ packages=(
     util-linux zsh
     busybox-static environment-modules
     curl libnginx-mod-http-dav-ext nginx openssl
+    gfal2-plugin-file gfal2-plugin-xrootd gfal2-util-scripts xrootd-client xrootd-server
 )
 snakemake=(snakemake==9.27.2 snakemake-executor-plugin-cluster-generic==1.0.9)
 venv=$PWD/target/snakemake

@@ -15,6 +15,7 @@ pub mod slurm;
 pub mod sshd;
 pub mod standin;
 pub mod web;
+pub mod xrootd;
 
 use std::ffi::OsStr;
 use std::fs;

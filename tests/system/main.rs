@@ -10,6 +10,7 @@ mod batch_ssh;
 mod boot;
 mod cgroups;
 mod contest;
+mod copy_commands;
 mod fixtures;
 mod full_disk;
 mod gres_unit;

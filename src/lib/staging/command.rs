@@ -127,7 +127,8 @@ impl Foreign {
         if status.success() {
             return Ok(tail(&stdout));
         }
-        let mut said = tail(&stderr).replace(&self.url, &self.to_string());
+        // XRootD's messages have a NUL in them.
+        let mut said = tail(&stderr).replace('\0', "").replace(&self.url, &self.to_string());
         if self.parts().1.len() > 1 {
             said = said.replace(&self.parts().1[1..], "");
         }
