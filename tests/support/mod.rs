@@ -8,12 +8,14 @@ pub mod clusters;
 pub mod conformance;
 pub mod diary;
 pub mod nginx;
+pub mod relay;
 pub mod rte;
 pub mod seaweed;
 pub mod slurm;
 pub mod sshd;
 pub mod standin;
 pub mod web;
+pub mod xrootd;
 
 use std::ffi::OsStr;
 use std::fs;
