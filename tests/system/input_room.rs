@@ -28,8 +28,6 @@ fn an_input_that_does_not_fit_waits_and_comes_once_there_is_room() {
     site.ok("submit --wait --stage-in small grep -q 1 small");
 
     fs::remove_file(site.control.join("filler")).unwrap();
-    // A new manager looks at once, and this one only after ten minutes.
-    site.ok("gridmill stop && gridmill start");
     for id in &ids {
         assert_eq!(site.await_end(id)["state"], "finished");
     }

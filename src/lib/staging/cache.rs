@@ -169,6 +169,7 @@ impl Cache {
             {
                 match copy_out(download, file, &label) {
                     Ok(got) => return Ok((got, true)),
+                    Err(trouble) if trouble.kind == Kind::NoRoom => return Err(trouble),
                     Err(trouble) => {
                         context.go_on()?;
                         context.log(format!(

@@ -136,6 +136,11 @@ impl Wanted {
                     self.waits_since.get_or_insert_with(Instant::now);
                     return Err(trouble);
                 }
+                Err(trouble) if trouble.kind == Kind::NoRoom => {
+                    return Err(
+                        trouble.within(format_args!("cannot fetch {}", self.name.display()))
+                    );
+                }
                 Err(trouble) => trouble.within(source),
             };
             self.is_first = false;

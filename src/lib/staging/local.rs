@@ -4,7 +4,6 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use walkdir::WalkDir;
@@ -17,7 +16,6 @@ use crate::sys::files::{self, PathContext};
 /// An input of this size or more must leave that much of its disk free.
 const CHECKED_BYTES: u64 = 1 << 20;
 const SPARE_BYTES: u64 = 64 << 20;
-const WAIT_FOR_ROOM: Duration = Duration::from_secs(600);
 
 /// How much is moved between looks at the cancellation, and between write-backs.
 pub const STRIDE: u64 = 8 << 20;
@@ -168,7 +166,7 @@ pub fn create_with_room(path: &Path, size: u64) -> Tried<File> {
     if size >= CHECKED_BYTES && !has_room() {
         let _ = fs::remove_file(path);
         let why = format!("the job's disk has no room for {}", show_bytes(size));
-        return Err(Trouble::new(Kind::Temporary(Some(WAIT_FOR_ROOM)), why));
+        return Err(Trouble::new(Kind::NoRoom, why));
     }
     Ok(file)
 }

@@ -26,6 +26,7 @@ use crate::sys::files::PathContext;
 
 const IDLE: Duration = Duration::from_secs(10);
 const MAX_BACKOFF: Duration = Duration::from_secs(600);
+const MAX_WAIT_FOR_ROOM: Duration = Duration::from_secs(6 * 3600);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(6 * 3600);
 
 type Done = Box<dyn FnOnce(Result<(), Failure>) + Send>;
@@ -49,6 +50,8 @@ struct Transfer {
     failures: u32,
     /// How often it has found the cache busy.
     looks: u32,
+    /// How long it has waited for room on the disk.
+    cramped: Duration,
 }
 
 enum Step {
@@ -382,7 +385,13 @@ impl Item {
             Item::Out(parcel) => parcel.size,
         };
         let meter = Meter::new(&context.tally, size);
-        Step::Move(Box::new(Transfer { item: self, meter, failures: 0, looks: 0 }))
+        Step::Move(Box::new(Transfer {
+            item: self,
+            meter,
+            failures: 0,
+            looks: 0,
+            cramped: Duration::ZERO,
+        }))
     }
 
     fn give_up(&self, context: &Context) {
@@ -467,6 +476,12 @@ impl Transfer {
             Kind::Busy => {
                 self.looks += 1;
                 Duration::from_millis(10 * u64::from(self.looks.min(100)))
+            }
+            Kind::NoRoom if self.cramped < MAX_WAIT_FOR_ROOM => {
+                // Each look costs the source a request.
+                let wait = self.cramped.clamp(Duration::from_secs(1), Duration::from_secs(60));
+                self.cramped += wait;
+                wait
             }
             Kind::Temporary(asked) if self.failures < config.retries => {
                 let backoff = Duration::from_secs(config.retry_delay.0);
