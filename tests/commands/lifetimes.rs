@@ -78,3 +78,19 @@ fn a_result_that_a_waiting_job_needs_is_spared_until_it_does_not() {
 fn a_lifetime_without_a_unit_is_not_taken_for_minutes() {
     site_with("lifetime = 7").fails("submit true", 1, "7 needs a unit");
 }
+
+#[test]
+fn show_says_when_an_ended_job_expires() {
+    let site = site_with("lifetime = \"2h\"");
+    site.ok("submit --wait true && submit --wait --lifetime 1h true && submit --hold -a 1-2 true");
+    let kept_s = |id: &str, last: &str| {
+        let time = |id, key| site.job(id)[key].as_str()?.parse::<jiff::Timestamp>().ok();
+        Some(time(id, "expires")?.duration_since(time(last, "ended")?).as_secs())
+    };
+    assert_eq!([kept_s("1", "1"), kept_s("2", "2")], [Some(7200), Some(3600)]);
+    assert!(site.ok("show 1").contains("\nexpires "));
+    site.ok("gm-ctl release 3.1 && gm-wait 3.1");
+    assert!(!site.ok("show 3 3.1").contains("expires"));
+    site.ok("gm-ctl release 3.2 && gm-wait 3");
+    assert_eq!(kept_s("3.1", "3"), Some(7200));
+}

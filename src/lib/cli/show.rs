@@ -213,6 +213,7 @@ fn describe(detail: &Detail) -> Table {
         ("node", row.node.clone()),
         ("GPUs", joined(detail.gpu_ids.clone())),
         ("usage", usage),
+        ("expires", detail.expires.map(|time| local_time(time).to_string())),
         ("stdin", detail.stdin.as_ref().map(Bytes::to_string)),
         ("stdout", Some(format!("{}{first_task}", detail.stdout))),
         ("stderr", Some(format!("{}{first_task}", detail.stderr))),

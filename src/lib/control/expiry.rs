@@ -103,10 +103,7 @@ impl Expiry {
             self.needed.insert(group, needed);
         }
 
-        let ends = jobs.iter().filter(|job| job.has_ended()).filter_map(|job| {
-            let lifetime_s = job.class.lifetime_s.into_iter().chain(self.lifetime_s).min()?;
-            Some((job.changed.plus_seconds(lifetime_s), job.number))
-        });
+        let ends = jobs.iter().filter_map(|job| Some((job.expires(self.lifetime_s)?, job.number)));
         let (over, ahead): (Vec<_>, Vec<_>) = ends.partition(|(time, _)| *time <= now);
         self.due.extend(ahead.iter().min().map(|(time, _)| (*time, group)));
         let is_needed = |job: &u64| self.needed.range(group..).any(|(_, set)| set.contains(job));

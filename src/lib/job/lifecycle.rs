@@ -228,6 +228,12 @@ impl Job {
         self.state().has_ended()
     }
 
+    /// When it is to be cleaned, if it has ended and either it or the site has a lifetime.
+    pub fn expires(&self, site_lifetime_s: Option<u64>) -> Option<Time> {
+        let lifetime_s = self.class.lifetime_s.into_iter().chain(site_lifetime_s).min()?;
+        self.has_ended().then(|| self.changed.plus_seconds(lifetime_s))
+    }
+
     pub fn is_gated(&self) -> bool {
         match &self.tasks {
             Tasks::One(task) => task.is_gated(),

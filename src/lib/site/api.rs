@@ -157,6 +157,8 @@ pub struct Detail {
     pub runtime_environments: Vec<RteRequest>,
     pub dependency: Option<String>,
     pub begin: Option<Time>,
+    /// When the whole job is to be cleaned, once it has ended.
+    pub expires: Option<Time>,
     pub retries: u32,
     pub requeue: bool,
     pub exclusive: bool,

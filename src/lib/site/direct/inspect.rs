@@ -10,7 +10,7 @@ use super::Direct;
 use super::list::Rows;
 use crate::control::{Scope, Stored, TASKS_PER_FILE};
 use crate::describe::streams::{Earlier, Streams};
-use crate::job::{Bytes, Change, Event, JobId, Span, State};
+use crate::job::{Bytes, Change, Event, Job, JobId, Span, State, Time};
 use crate::site::{Chunk, Detail, Step, Stream};
 use crate::sys::files::{self, PathContext};
 
@@ -36,6 +36,20 @@ impl Direct {
             stored.job.task(id.task).and_then(|task| task.placement()).map(|on| on.node.as_str());
         let node = node.filter(|node| !node.is_empty()).unwrap_or("%N");
         Streams::of(&stored.accepted, id, node, &self.control.work_directory(id.job))
+    }
+
+    fn expires(&self, job: &Job, id: JobId) -> Result<Option<Time>> {
+        if !job.counts(id.span()).overall().has_ended() {
+            return Ok(None);
+        }
+        // A mistake in the configuration must not hide the job.
+        let of_site = self.settings().ok().and_then(|it| it.config.lifetime_s());
+        if id.task.is_none() || of_site.or(job.class.lifetime_s).is_none() {
+            return Ok(job.expires(of_site));
+        }
+        // A task goes with its array, of which only a part has been read.
+        let mut view = self.control.sound_view(id.job..=id.job)?;
+        Ok(view.get(id.job)?.and_then(|whole| whole.expires(of_site)))
     }
 
     pub(in crate::site) fn inspect(&mut self, id: JobId) -> Result<Box<Detail>> {
@@ -69,6 +83,7 @@ impl Direct {
             runtime_environments: description.runtime_environments,
             dependency: description.dependency.map(|dependency| dependency.to_string()),
             begin: description.begin,
+            expires: self.expires(&job, id)?,
             retries: description.retries,
             requeue: description.requeue == Some(true),
             exclusive: description.exclusive,
