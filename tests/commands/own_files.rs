@@ -155,3 +155,13 @@ fn a_grid_job_runs_among_its_files_on_any_queue_and_gm_get_fetches_what_it_keeps
         assert_eq!(site.ok(&format!("show -o {id}")), "TEXT");
     }
 }
+
+#[test]
+fn inputs_whose_names_become_equal_fail_that_task() {
+    let site = Site::new();
+    site.ok("echo a >a; echo b >b; submit -a 1-2 --stage-in in%a=a --stage-in in2=b cat in1 in2");
+    assert_eq!(ending(&site, "1.2"), json!(["failed", "staging", null, null]));
+    let reason = site.job("1.2")["reason"].to_string();
+    assert!(reason.contains("two inputs have the name") && reason.contains("in2"), "{reason}");
+    assert_eq!(site.ok("gm-wait 1.1 && show -o 1.1"), "a\nb");
+}

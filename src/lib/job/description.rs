@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Error, Result, bail, ensure};
-use itertools::Itertools;
+use anyhow::{Error, Result, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 
@@ -205,12 +203,7 @@ impl Description {
             ensure!(is_one_line, "the batch option {option:.200?} is not one line of text");
         }
         self.inputs.iter().try_for_each(|file| super::check_name(&file.name, false))?;
-        let parts = |file: &&Input| {
-            PathBuf::from_iter(Path::new(".").join(file.name.as_path()).components())
-        };
-        if let Some(file) = self.inputs.iter().duplicates_by(parts).next() {
-            bail!("two inputs have the name \"{}\"", file.name);
-        }
+        super::check_distinct(&self.inputs)?;
         self.outputs.iter().try_for_each(|file| super::check_name(&file.name, !file.list))?;
         if let Some(lines) = &self.lines {
             ensure!(!lines.is_empty(), "there are no lines to make tasks of");

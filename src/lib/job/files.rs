@@ -1,10 +1,11 @@
 //! The files that a job declares, which gridmill brings to it and takes from it.
 
 use std::fmt;
-use std::path::Component;
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::description::is_default;
@@ -141,5 +142,15 @@ pub fn check_name(name: &Bytes, may_be_all: bool) -> Result<()> {
             && parts().all(|part| matches!(part, Component::Normal(_))),
         "\"{name}\" cannot name a file in the job's own directory"
     );
+    Ok(())
+}
+
+/// One input must not take the place of another, however their names are spelt.
+pub fn check_distinct(inputs: &[Input]) -> Result<()> {
+    let parts =
+        |file: &&Input| PathBuf::from_iter(Path::new(".").join(file.name.as_path()).components());
+    if let Some(file) = inputs.iter().duplicates_by(parts).next() {
+        bail!("two inputs have the name \"{}\"", file.name);
+    }
     Ok(())
 }

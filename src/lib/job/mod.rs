@@ -29,7 +29,9 @@ pub use dependency::{Condition, Dependency, Gate, Parent, Relation, Verdict};
 pub use description::{Accepted, Description, Digest, OpenMode};
 pub use dialect::{Dialect, Directives};
 pub use event::{Cause, Change, Event, Handover, Outcome, Placement, Usage};
-pub use files::{Algorithm, Caching, Checksum, Input, Output, When, check_name, is_url};
+pub use files::{
+    Algorithm, Caching, Checksum, Input, Output, When, check_distinct, check_name, is_url,
+};
 pub use id::{AttemptId, JobId, Selector, Span};
 pub use indexes::{ArraySpec, MAX_TASKS};
 pub use lifecycle::{Class, Job};

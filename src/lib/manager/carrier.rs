@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::sys::eventfd::EventFd;
 use walkdir::WalkDir;
 
@@ -15,7 +15,7 @@ use super::launch::Launcher;
 use crate::config::Config;
 use crate::control::Control;
 use crate::job::units::show_bytes;
-use crate::job::{JobId, Output, Time, counted};
+use crate::job::{JobId, Output, Time, check_distinct, counted};
 use crate::staging::{self, Errand, Failure, Mover, Progress, Work};
 use crate::sys::files::{self, PathContext};
 
@@ -74,6 +74,7 @@ impl Carrier {
         let mut to_keep = None;
         let work = match direction {
             Direction::In { attempt } => {
+                check_distinct(&declared.inputs).context("with its % patterns filled in")?;
                 make_ready(&directory, attempt)?;
                 Work::Fetch(declared.inputs)
             }
