@@ -165,3 +165,15 @@ fn inputs_whose_names_become_equal_fail_that_task() {
     assert!(reason.contains("two inputs have the name") && reason.contains("in2"), "{reason}");
     assert_eq!(site.ok("gm-wait 1.1 && show -o 1.1"), "a\nb");
 }
+
+#[test]
+fn a_new_attempt_clears_its_own_notes_without_searching_the_work_directory() {
+    let site = Site::new();
+    let line =
+        "echo $GRIDMILL_ATTEMPT >out; ls ..; mkdir -p ../files.partial; touch ../files.other";
+    site.ok(&format!(
+        "submit --wait --stage-out out sh -c '{line}' && gm-ctl rerun 1 && gm-wait 1"
+    ));
+    let seen = site.ok("show -o 1 | grep ^files | xargs");
+    assert_eq!([seen, site.read("out")], ["files files.attempt files.other", "2\n"]);
+}

@@ -135,16 +135,11 @@ fn make_ready(directory: &Path, attempt: u32) -> Result<()> {
     }
     // Moved here and removed elsewhere, since it may be large.
     let bin = tempfile::tempdir_in(parent).cannot("write in", parent)?.keep();
-    let stem = directory.file_name().unwrap_or_default().as_encoded_bytes();
-    for entry in fs::read_dir(parent).cannot("list", parent)?.flatten() {
-        let name = entry.file_name();
-        if name
-            .as_encoded_bytes()
-            .strip_prefix(stem)
-            .is_some_and(|rest| rest.is_empty() || rest[0] == b'.')
-        {
-            fs::rename(entry.path(), bin.join(&name)).cannot("move", &entry.path())?;
-        }
+    // By name, since the parent may hold the files of a thousand tasks.
+    let notes = staging::NOTES.into_iter().chain([DELIVERED_NOTE]);
+    for path in notes.map(|it| directory.with_added_extension(it)).chain([directory.into()]) {
+        let aside = bin.join(path.file_name().unwrap_or_default());
+        files::optional(fs::rename(&path, aside)).cannot("move", &path)?;
     }
     std::thread::Builder::new().spawn(move || files::remove_tree(&bin))?;
     files::replace_durably(&note, attempt.to_string().as_bytes())

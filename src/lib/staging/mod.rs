@@ -38,6 +38,9 @@ use crate::config::Config;
 use crate::job::{Bytes, Description, Input, JobId, Output};
 use place::Place;
 
+/// The suffixes of all that errands keep beside a directory.
+pub const NOTES: [&str; 3] = ["partial", "fetched", "delivered"];
+
 pub struct Errand {
     pub id: JobId,
     pub owner: Arc<str>,
