@@ -177,3 +177,22 @@ fn a_new_attempt_clears_its_own_notes_without_searching_the_work_directory() {
     let seen = site.ok("show -o 1 | grep ^files | xargs");
     assert_eq!([seen, site.read("out")], ["files files.attempt files.other", "2\n"]);
 }
+
+#[test]
+fn after_a_malformed_list_a_rerun_runs_the_program() {
+    let site = Site::new();
+    let line = "touch a; case $GRIDMILL_ATTEMPT in 1) echo a b c >list;; 2) mkdir list;; \
+        3) echo a nothing://h/a >list;; *) echo a \"$0\" >list;; esac";
+    let (arguments, list) =
+        (json!(["-c", line, site.path("obstacle/a")]), json!({"name": "list", "list": true}));
+    site.write(
+        "job",
+        json!({"executable": "sh", "arguments": arguments, "outputs": [list]}).to_string(),
+    );
+    site.ok("touch obstacle; submit -f job");
+    for attempt in [1, 2, 3, 4, 4] {
+        assert_eq!(ending(&site, "1"), json!(["failed", "staging", 0, null]));
+        assert_eq!(site.job("1")["attempt"], attempt);
+        site.ok("gm-ctl rerun 1");
+    }
+}

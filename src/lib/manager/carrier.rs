@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 
 use super::engine::{Direction, Engine, FileOrder, Move};
 use super::launch::Launcher;
-use crate::config::Config;
+use crate::config::{Config, Staging};
 use crate::control::Control;
 use crate::job::units::show_bytes;
 use crate::job::{JobId, Output, Time, check_distinct, counted};
@@ -24,24 +24,32 @@ const ATTEMPT_NOTE: &str = "attempt";
 /// Beside a directory: all was delivered, and what is not to be kept may have been removed.
 const DELIVERED_NOTE: &str = "done";
 
+/// Why an errand failed, and whether it could succeed without the program running again.
+struct Setback {
+    message: String,
+    resumable: bool,
+}
+
 pub struct Carrier {
     control: Control,
+    config: Arc<Staging>,
     mover: Mover,
     waker: Arc<EventFd>,
-    tell: Sender<(Move, Result<(), Failure>)>,
-    results: Receiver<(Move, Result<(), Failure>)>,
+    tell: Sender<(Move, Option<Setback>)>,
+    results: Receiver<(Move, Option<Setback>)>,
 }
 
 impl Carrier {
     pub fn start(control: &Control, config: &Config, waker: &Arc<EventFd>) -> Result<Carrier> {
         let ((tell, results), mover) = (mpsc::channel(), Mover::start(config, control.root())?);
-        Ok(Carrier { control: control.clone(), mover, waker: waker.clone(), tell, results })
+        let config = Arc::new(config.staging.clone());
+        Ok(Carrier { control: control.clone(), config, mover, waker: waker.clone(), tell, results })
     }
 
     pub fn tell(&self, engine: &mut Engine, now: Time) {
-        for (ended, result) in self.results.try_iter() {
-            let resumable = result.as_ref().is_err_and(|failure| !failure.is_missing);
-            engine.hear_mover(ended, result.err().map(|failure| failure.message), resumable, now);
+        for (ended, setback) in self.results.try_iter() {
+            let resumable = setback.as_ref().is_some_and(|it| it.resumable);
+            engine.hear_mover(ended, setback.map(|it| it.message), resumable, now);
         }
     }
 
@@ -55,7 +63,7 @@ impl Carrier {
                     let report =
                         move |result| drop(tell.send((begun, result)).map(|()| waker.write(1)));
                     if let Err(error) = self.begin(begun, engine, launcher, report.clone()) {
-                        report(Err(Failure { message: format!("{error:#}"), is_missing: false }));
+                        report(Some(Setback { message: format!("{error:#}"), resumable: true }));
                     }
                 }
             }
@@ -67,11 +75,11 @@ impl Carrier {
         Move { id, direction, .. }: Move,
         engine: &Engine,
         launcher: &mut Launcher,
-        report: impl FnOnce(Result<(), Failure>) + Send + 'static,
+        report: impl FnOnce(Option<Setback>) + Send + 'static,
     ) -> Result<()> {
         let Some(job) = engine.job(id.job) else { return Ok(()) };
         let (declared, directory) = (launcher.files(id)?, self.control.own_directory(id));
-        let mut to_keep = None;
+        let mut made = None;
         let work = match direction {
             Direction::In { attempt } => {
                 check_distinct(&declared.inputs).context("with its % patterns filled in")?;
@@ -79,11 +87,11 @@ impl Carrier {
                 Work::Fetch(declared.inputs)
             }
             Direction::Out { .. } if directory.with_added_extension(DELIVERED_NOTE).exists() => {
-                report(Ok(()));
+                report(None);
                 return Ok(());
             }
             Direction::Out { succeeded } => {
-                to_keep = succeeded.then(|| (directory.clone(), declared.outputs.clone()));
+                made = succeeded.then(|| (directory.clone(), declared.outputs.clone()));
                 Work::Deliver { outputs: declared.outputs, succeeded }
             }
         };
@@ -98,13 +106,20 @@ impl Carrier {
             work,
             log: Arc::new(move |line| control.log_for_job(id, line)),
         };
+        let config = self.config.clone();
         let done = move |result: Result<(), Failure>| {
-            if let Some((directory, outputs)) = to_keep.filter(|_| result.is_ok())
-                && let Err(error) = prune(&directory, &outputs)
+            if let Some((directory, outputs)) = made.as_ref().filter(|_| result.is_ok())
+                && let Err(error) = prune(directory, outputs)
             {
                 log::warn!("{error:#}");
             }
-            report(result);
+            report(result.err().map(|Failure { message, is_missing }| {
+                let is_jobs_fault = is_missing
+                    || made.is_some_and(|(directory, outputs)| {
+                        staging::has_malformed_list(&config, &directory, &outputs)
+                    });
+                Setback { message, resumable: !is_jobs_fault }
+            }));
         };
         self.mover.begin(errand, Box::new(done));
         Ok(())

@@ -100,6 +100,18 @@ fn read_list(directory: &Path, list: &Output) -> Result<Vec<Result<(Output, bool
         .collect())
 }
 
+/// Whether a job that succeeded wrote a list that no further delivery could follow.
+pub fn has_malformed_list(config: &Staging, directory: &Path, outputs: &[Output]) -> bool {
+    let is_wrong = |entry: &Result<(Output, bool)>| match entry {
+        Ok((it, _)) => !it.optional && it.target.iter().any(|it| Place::parse(it, config).is_err()),
+        Err(_) => true,
+    };
+    let lists = outputs.iter().filter(|it| it.list && is_due(it, true));
+    lists.filter(|it| directory.join(it.name.as_path()).exists()).any(|list| {
+        read_list(directory, list).map_or(!list.optional, |entries| entries.iter().any(is_wrong))
+    })
+}
+
 /// What stays in the directory after a success, by relative name. "." stands for all of it.
 pub fn kept(directory: &Path, outputs: &[Output]) -> Vec<PathBuf> {
     let receipts = fs::read_to_string(note(directory)).unwrap_or_default();

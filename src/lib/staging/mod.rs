@@ -30,7 +30,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 pub use cache::Cache;
-pub use deliver::kept;
+pub use deliver::{has_malformed_list, kept};
 pub use mover::Mover;
 pub use progress::Progress;
 
