@@ -7,7 +7,8 @@ use serde_json::json;
 
 use crate::support::conformance::{ending, site_with};
 use crate::support::standin::StandIn;
-use crate::support::{Site, gated, signal};
+use crate::support::web::Web;
+use crate::support::{Site, TWO_CORES, gated, signal, wait_until};
 
 fn events(site: &Site, id: &str) -> Vec<String> {
     let history = site.job(id)["history"].as_array().unwrap().clone();
@@ -195,4 +196,57 @@ fn after_a_malformed_list_a_rerun_runs_the_program() {
         assert_eq!(site.job("1")["attempt"], attempt);
         site.ok("gm-ctl rerun 1");
     }
+}
+
+/// Submits a job that writes "result" for each target, and replaces none.
+fn submit_keeping(site: &Site, targets: &[&str]) -> String {
+    let output = |target| json!({"name": "out", "target": target, "keep_existing": true});
+    let outputs = Vec::from_iter(targets.iter().map(output));
+    let job =
+        json!({"executable": "sh", "arguments": ["-c", "echo result >out"], "outputs": outputs});
+    site.write("job", job.to_string());
+    site.ok("submit -f job")
+}
+
+#[test]
+fn an_upload_that_a_crash_left_without_a_receipt_is_recognised() {
+    let site = Site::new();
+    let there = site.path("there");
+    site.configure(&format!(
+        r#"{TWO_CORES}[staging.scheme.x]
+        put = ["sh", "-c", 'cp "$0" "$2"; exec sleep 600', "{{file}}", "{{url}}", {there:?}]
+        get = ["sh", "-c", 'cp "$2" "$0"', "{{file}}", "{{url}}", {there:?}]
+        stat = ["sh", "-c", 'ls "$1"', "{{url}}", {there:?}]"#
+    ));
+    let id = submit_keeping(&site, &["x://h/out"]);
+    wait_until("it is uploaded", || site.read("there") == "result\n");
+    signal(site.manager_pid().unwrap(), Signal::SIGKILL);
+    assert_eq!(site.await_end(&id)["state"], "finished");
+}
+
+#[test]
+fn only_the_jobs_own_upload_passes_for_delivered() {
+    let (site, web) = (Site::new(), Web::start());
+    site.write("obstacle", "");
+    let id = submit_keeping(&site, &["there", &web.url("/there"), "obstacle/out"]);
+    let rerun_fails_at = |target: &str| {
+        site.ok(&format!("gm-ctl rerun {id}"));
+        let reason = site.await_end(&id)["reason"].to_string();
+        assert!(reason.contains(&format!("{target}: it exists")), "{reason}");
+    };
+    assert_eq!(site.await_end(&id)["cause"], "staging");
+    let lose_receipts = "sed -i '/^[0-9a-f]*$/d' control/work/0/1/files.delivered";
+    site.ok(&format!("rm obstacle; {lose_receipts}"));
+    site.write("there", "resulT\n");
+    rerun_fails_at(site.path("there").to_str().unwrap());
+    site.write("there", "result\n");
+    site.ok(lose_receipts);
+    rerun_fails_at(&web.offer("/there", "result\nand more"));
+    web.offer("/there", "result\n");
+    site.ok(&format!("{lose_receipts}; gm-ctl rerun {id}; gm-wait {id}"));
+
+    // What was there first is someone else's, however alike.
+    let late = submit_keeping(&site, &["there"]);
+    site.run(&format!("gm-wait {late}; gm-ctl rerun {late}; gm-wait {late}")).code(1);
+    assert!(site.job(&late)["reason"].to_string().contains("it exists"));
 }

@@ -14,6 +14,7 @@ use itertools::Itertools;
 use tempfile::TempPath;
 use walkdir::WalkDir;
 
+use super::compare;
 use super::context::{Context, beside, lock};
 use super::dav::{self, Upload};
 use super::digest::fingerprint;
@@ -30,9 +31,22 @@ use crate::sys::files::{self, PathContext};
 
 const MAX_LIST_BYTES: u64 = 64 << 20;
 
-/// The tags of what has been delivered, which a note beside the directory has too.
+/// Before a tag in the note: an upload that replaces nothing is about to begin, or was refused.
+const BEGUN: &str = "begun ";
+const REFUSED: &str = "refused ";
+
+/// The tags of what has been delivered or begun, which a note beside the directory has too.
 #[derive(Default)]
 pub struct Receipts(Mutex<HashSet<String>>);
+
+impl Receipts {
+    fn take_in(&self, line: &str) {
+        match line.strip_prefix(REFUSED) {
+            Some(tag) => lock(&self.0).remove(&format!("{BEGUN}{tag}")),
+            None => lock(&self.0).insert(line.into()),
+        };
+    }
+}
 
 fn note(directory: &Path) -> PathBuf {
     beside(directory, "delivered")
@@ -145,7 +159,7 @@ pub fn kept(directory: &Path, outputs: &[Output]) -> Vec<PathBuf> {
 pub fn plan(context: &Context, outputs: &[Output], succeeded: bool) -> (Vec<Parcel>, Vec<Trouble>) {
     let directory = context.directory();
     let receipts = fs::read_to_string(note(directory)).unwrap_or_default();
-    lock(&context.receipts.0).extend(receipts.lines().map(str::to_owned));
+    receipts.lines().for_each(|line| context.receipts.take_in(line));
     let (mut parcels, mut troubles) = (Vec::new(), Vec::new());
     troubles.extend(files::make_private_dirs(directory).err().map(Trouble::from));
     let mut waiting = outputs
@@ -214,6 +228,17 @@ fn add_to_note(context: &Context, line: &str) -> Result<()> {
     opened.and_then(|mut it| it.write_all(format!("\n{line}\n").as_bytes())).cannot("write", &path)
 }
 
+/// For a line that must outlast a loss of power before the next step is taken.
+fn commit_to_note(context: &Context, line: &str) -> Result<()> {
+    let path = note(context.directory());
+    add_to_note(context, line)?;
+    File::open(&path).and_then(|it| it.sync_data()).cannot("sync", &path)?;
+    // Some file systems sync no directories.
+    let _ = files::sync_directory(files::parent(&path));
+    context.receipts.take_in(line);
+    Ok(())
+}
+
 impl Parcel {
     /// A directory gives what is in it.
     pub fn deliver(&mut self, context: &Context, meter: &Meter) -> Tried<Option<Vec<Parcel>>> {
@@ -265,20 +290,11 @@ impl Parcel {
         self.begun = Some(tag.clone());
         let keep_existing = self.keep_existing;
         let upload = Upload { context, file: &file, size, meter, keep_existing, tag: &tag };
-        match &self.target {
-            Place::Local(target) => copy_out(&upload, &metadata, target)?,
-            Place::Web { url, is_dav } => upload.to_web(url, *is_dav)?,
-            Place::S3(object) => object.locate(context)?.upload(&upload)?,
-            Place::Command(foreign) => {
-                if keep_existing && foreign.scheme.stat.is_empty() {
-                    return Err(Trouble::permanent(foreign.lacks("stat")));
-                }
-                if keep_existing && foreign.stat(context).is_ok() {
-                    return Err(dav::exists());
-                }
-                context.go_on()?;
-                foreign.put(context, path)?;
-            }
+        let put = || self.put(&upload, path, &metadata);
+        if keep_existing {
+            self.put_once(&upload, put)?
+        } else {
+            put()?
         }
         meter.reach(size);
         // Without its receipt a file is at worst sent again.
@@ -292,6 +308,46 @@ impl Parcel {
             show_bytes(size)
         ));
         Ok(())
+    }
+
+    /// A crash may come between an upload and its receipt. The intent shows that a target which
+    /// exists may be ours, and only its content that it is, since anyone may have written it since.
+    fn put_once(&self, upload: &Upload, put: impl FnOnce() -> Tried<()>) -> Tried<()> {
+        let (context, intent) = (upload.context, format!("{BEGUN}{}", upload.tag));
+        let was_begun = lock(&context.receipts.0).contains(&intent);
+        if !was_begun {
+            commit_to_note(context, &intent)?;
+        }
+        match put() {
+            Err(trouble) if trouble == dav::exists() => {
+                if !was_begun {
+                    commit_to_note(context, &format!("{REFUSED}{}", upload.tag))?;
+                } else if compare::has_arrived(upload, &self.target)? {
+                    return Ok(());
+                }
+                Err(trouble)
+            }
+            other => other,
+        }
+    }
+
+    fn put(&self, upload: &Upload, path: &Path, metadata: &Metadata) -> Tried<()> {
+        let context = upload.context;
+        match &self.target {
+            Place::Local(target) => copy_out(upload, metadata, target),
+            Place::Web { url, is_dav } => upload.to_web(url, *is_dav),
+            Place::S3(object) => object.locate(context)?.upload(upload),
+            Place::Command(foreign) => {
+                if upload.keep_existing && foreign.scheme.stat.is_empty() {
+                    return Err(Trouble::permanent(foreign.lacks("stat")));
+                }
+                if upload.keep_existing && foreign.stat(context).is_ok() {
+                    return Err(dav::exists());
+                }
+                context.go_on()?;
+                foreign.put(context, path)
+            }
+        }
     }
 
     /// Removes what an unfinished upload has left, unless another mover will go on with it.

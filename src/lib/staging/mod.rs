@@ -5,6 +5,7 @@
 
 mod cache;
 mod command;
+mod compare;
 mod context;
 mod credentials;
 mod dav;
