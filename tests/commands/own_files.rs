@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::support::conformance::{ending, site_with};
 use crate::support::standin::StandIn;
-use crate::support::web::Web;
+use crate::support::web::{Fault, Web};
 use crate::support::{Site, TWO_CORES, gated, signal, wait_until};
 
 fn events(site: &Site, id: &str) -> Vec<String> {
@@ -249,4 +249,43 @@ fn only_the_jobs_own_upload_passes_for_delivered() {
     let late = submit_keeping(&site, &["there"]);
     site.run(&format!("gm-wait {late}; gm-ctl rerun {late}; gm-wait {late}")).code(1);
     assert!(site.job(&late)["reason"].to_string().contains("it exists"));
+}
+
+#[test]
+fn jobs_that_wait_for_a_retry_leave_their_places_to_others() {
+    let (site, web) = (Site::new(), Web::start());
+    web.misbehave("/dead", vec![Fault::Busy(3600); 300]);
+    let input = json!({"name": "in", "source": web.url("/dead"), "cache": "no"});
+    site.write("jobs", json!({"executable": "true", "inputs": [input]}).to_string().repeat(300));
+    site.ok("touch in; submit -f jobs");
+    let id = site.ok("submit --stage-in in true");
+    assert_eq!(site.await_end(&id)["state"], "finished");
+    site.await_reason("300", "retries in");
+}
+
+#[test]
+fn plain_jobs_are_staged_only_some_way_ahead_and_hold_back_none_that_could_run() {
+    let site = Site::with_config(&format!("{TWO_CORES}[resource.seat]\ntotal = 1\n"));
+    site.submit_gated("holder", "-r seat=1");
+    site.pid_of("holder");
+    let job = json!({"executable": "true", "inputs": [{"name": "in", "source": "in"}]});
+    site.write("jobs", job.to_string().repeat(70));
+    site.ok("touch in; submit -r seat=1 -f jobs");
+    site.await_reason("65", "seat");
+    site.await_reason(
+        "66",
+        "64 jobs like it are staged ahead, and one must start first; see `show 2`",
+    );
+    assert_eq!(events(&site, "66"), ["accepted"]);
+
+    let free = site.ok("submit --stage-in in true");
+    assert_eq!(site.await_end(&free)["state"], "finished");
+    site.ok("gm-ctl hold 2");
+    site.await_reason("66", "seat");
+    site.ok("gm-ctl priority 5 71");
+    site.await_reason("71", "seat");
+    signal(site.manager_pid().unwrap(), Signal::SIGKILL);
+    site.await_reason("67", "65 jobs like it");
+    site.open_gate("holder", 0);
+    site.ok("gm-ctl release 2 && gm-wait --all");
 }

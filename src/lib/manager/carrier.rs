@@ -37,16 +37,30 @@ pub struct Carrier {
     waker: Arc<EventFd>,
     tell: Sender<(Move, Option<Setback>)>,
     results: Receiver<(Move, Option<Setback>)>,
+    rests: Receiver<(JobId, bool)>,
 }
 
 impl Carrier {
     pub fn start(control: &Control, config: &Config, waker: &Arc<EventFd>) -> Result<Carrier> {
         let ((tell, results), mover) = (mpsc::channel(), Mover::start(config, control.root())?);
+        let ((tell_rest, rests), bell) = (mpsc::channel(), waker.clone());
+        mover.watch_rests(Box::new(move |id, rests| {
+            let _ = tell_rest.send((id, rests)).map(|()| bell.write(1));
+        }));
         let config = Arc::new(config.staging.clone());
-        Ok(Carrier { control: control.clone(), config, mover, waker: waker.clone(), tell, results })
+        Ok(Carrier {
+            control: control.clone(),
+            config,
+            mover,
+            waker: waker.clone(),
+            tell,
+            results,
+            rests,
+        })
     }
 
     pub fn tell(&self, engine: &mut Engine, now: Time) {
+        self.rests.try_iter().for_each(|(id, rests)| engine.movements.set_resting(id, rests));
         for (ended, setback) in self.results.try_iter() {
             let resumable = setback.as_ref().is_some_and(|it| it.resumable);
             engine.hear_mover(ended, setback.map(|it| it.message), resumable, now);

@@ -289,6 +289,7 @@ impl Core {
         situation.job_limits.clone_from(&self.engine.account.job_limits);
         situation.shared = self.engine.account.waits(sys::now());
         situation.staging = self.carrier.progress();
+        situation.fetch_waits = self.engine.movements.turns.waits();
         self.couriers.describe(&self.engine, &mut situation);
         for (load, link) in situation.nodes.iter_mut().zip(&self.links) {
             load.drained = self.switches.drained.get(&load.spec.name).cloned();

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::NodeSpec;
 use super::room::Room;
+use super::{FetchWaits, NodeSpec};
 use crate::config::{Limit, Queue};
 use crate::job::units::{show_megabytes, show_seconds};
 use crate::job::{Class, Condition, Gate, Job, JobId, Relation, Shape, State, Task, Time, counted};
@@ -109,6 +109,8 @@ pub struct Situation {
     pub resting: BTreeMap<u64, String>,
     /// How far the files of each task that is preparing or finishing have come.
     pub staging: BTreeMap<JobId, String>,
+    #[serde(default)]
+    pub fetch_waits: FetchWaits,
 }
 
 /// Why the pool withholds what some jobs ask for.

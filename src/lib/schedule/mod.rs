@@ -7,6 +7,7 @@ mod explain;
 mod line;
 mod lots;
 mod node;
+mod peers;
 mod queue;
 mod room;
 
@@ -18,6 +19,7 @@ pub use explain::{BatchLoad, NodeLoad, QueueLoad, SharedWait, Situation, explain
 pub use line::Rank;
 pub use lots::{Allowance, Lot};
 pub use node::NodeSpec;
+pub use peers::{FetchWaits, Peers};
 
 use crate::config::Config;
 use crate::job::{AttemptId, Class, Placement, Shape, Time};
@@ -91,6 +93,11 @@ impl Scheduler {
 
     pub fn node(&self, node: NodeIndex) -> &NodeSpec {
         &self.nodes[node].spec
+    }
+
+    /// Of the site's own nodes, busy or not.
+    pub fn cores(&self) -> usize {
+        self.nodes.iter().filter(|node| !node.is_outlet).map(|it| it.spec.cores as usize).sum()
     }
 
     pub fn find_node(&self, name: &str) -> Option<NodeIndex> {
@@ -312,6 +319,7 @@ impl Scheduler {
             shared: Vec::new(),
             resting: BTreeMap::new(),
             staging: BTreeMap::new(),
+            fetch_waits: FetchWaits::default(),
         }
     }
 }

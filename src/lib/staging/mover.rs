@@ -30,6 +30,8 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(6 * 3600);
 
 type Done = Box<dyn FnOnce(Result<(), Failure>) + Send>;
 
+type Watcher = Box<dyn Fn(JobId, bool) + Send>;
+
 pub struct Mover(Arc<Shared>);
 
 struct Shared {
@@ -81,6 +83,7 @@ struct Running {
     waiting: BTreeMap<u64, Waiting>,
     busy: usize,
     is_finishing: bool,
+    is_resting: bool,
     failure: Option<Failure>,
     successor: Option<(Errand, Done)>,
 }
@@ -105,6 +108,7 @@ struct State {
     /// Threads that are in a call of `done`.
     telling: usize,
     threads: usize,
+    watcher: Option<Watcher>,
 }
 
 impl Mover {
@@ -144,6 +148,12 @@ impl Mover {
                 done(Err(Failure { message: message.clone(), is_missing: false }))
             });
         }
+    }
+
+    /// `watcher` hears, in order, when an errand comes to only wait for retries and when that ends.
+    /// It must not call the mover.
+    pub fn watch_rests(&self, watcher: Watcher) {
+        lock(&self.0.state).watcher = Some(watcher);
     }
 
     pub fn cancel(&self, id: JobId) {
@@ -206,6 +216,7 @@ impl State {
             waiting: BTreeMap::new(),
             busy: 0,
             is_finishing: false,
+            is_resting: false,
             failure: None,
             successor: None,
         };
@@ -226,6 +237,17 @@ impl State {
         let share = self.shares.entry(it.context.errand.owner.clone()).or_default();
         share.ready.remove(&(it.rank, id));
         let is_over = it.context.is_cancelled() || it.ready.is_empty() && it.waiting.is_empty();
+        let rests = !is_over
+            && it.busy == 0
+            && it.ready.is_empty()
+            && it.waiting.values().all(|it| it.trouble.kind != Kind::Busy);
+        if std::mem::replace(&mut it.is_resting, rests) != rests {
+            if rests {
+                // Thousands may rest, and their idle connections would use up the descriptors.
+                it.context.agents.shut_down();
+            }
+            self.watcher.iter().for_each(|watcher| watcher(id, rests));
+        }
         if is_over && !it.is_finishing {
             if it.busy > 0 {
                 return;

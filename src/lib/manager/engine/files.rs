@@ -1,15 +1,12 @@
 //! Tasks whose files are being fetched or delivered. They hold no room and no shared resource.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::Engine;
+use super::turns::{MAX_AHEAD, Stage, Turns};
 use crate::job::{Cause, Change, Event, Files, Job, JobId, State, Task, Time};
-use crate::schedule::Rank;
-
-/// How many tasks fetch their inputs at once. The rest keep their order in line.
-const MAX_PREPARING: usize = 256;
-/// How many tasks of an array have their inputs, or are getting them, before they can start.
-const MAX_AHEAD: u32 = 64;
+use crate::schedule::Peers;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Direction {
@@ -31,14 +28,20 @@ pub enum FileOrder {
     Stop(JobId),
 }
 
+struct UnderWay {
+    begun: Move,
+    /// Whose place it takes, if it fetches.
+    owner: Option<Arc<str>>,
+    /// All its transfers only wait for a retry.
+    is_resting: bool,
+}
+
 #[derive(Default)]
 pub struct Movements {
     /// The jobs with files that have changed.
     pub(super) changed: BTreeSet<u64>,
-    /// The jobs that may have a task whose inputs are due.
-    line: BTreeSet<Rank>,
-    under_way: BTreeMap<JobId, Move>,
-    preparing: usize,
+    pub turns: Turns,
+    under_way: BTreeMap<JobId, UnderWay>,
     moves_made: u64,
     pub orders: Vec<FileOrder>,
 }
@@ -51,11 +54,34 @@ fn direction(task: &Task) -> Option<Direction> {
     }
 }
 
+fn is_staged(task: &Task) -> bool {
+    task.is_startable() && task.files == Files::Staged
+}
+
 impl Movements {
     fn remove(&mut self, id: JobId) {
-        let removed = self.under_way.remove(&id);
-        self.preparing -=
-            usize::from(removed.is_some_and(|it| matches!(it.direction, Direction::In { .. })));
+        if let Some(UnderWay { owner: Some(owner), is_resting, .. }) = self.under_way.remove(&id) {
+            self.turns.free_place(&owner, is_resting);
+        }
+    }
+
+    /// Takes in whether all the transfers of a task only wait for a retry.
+    pub fn set_resting(&mut self, id: JobId, rests: bool) {
+        if let Some(UnderWay { owner: Some(owner), is_resting, .. }) = self.under_way.get_mut(&id) {
+            self.turns.free_place(owner, std::mem::replace(is_resting, rests));
+            self.turns.take_place(owner, rests);
+            self.changed.insert(id.job);
+        }
+    }
+
+    /// An array is never ahead, as it has a bound of its own.
+    fn stage(&self, job: &Job, now: Time) -> Option<Stage> {
+        if job.next_preparation().is_some_and(|at| at <= now) {
+            return Some(Stage::Due);
+        }
+        let task = job.task(None).filter(|_| job.array().is_none())?;
+        let fetch = self.under_way.get(&JobId::whole(job.number)).filter(|it| it.owner.is_some());
+        (is_staged(task) || fetch.is_some_and(|it| !it.is_resting)).then_some(Stage::Ahead)
     }
 
     /// Begins and stops what a job's state calls for.
@@ -67,7 +93,7 @@ impl Movements {
         let own = self
             .under_way
             .range(JobId::whole(number)..=JobId { job: number, task: Some(u32::MAX) });
-        let void = own.filter(|(id, it)| wanted.get(id) != Some(&it.direction));
+        let void = own.filter(|(id, it)| wanted.get(id) != Some(&it.begun.direction));
         for id in Vec::from_iter(void.map(|(id, _)| *id)) {
             self.remove(id);
             self.orders.push(FileOrder::Stop(id));
@@ -75,9 +101,11 @@ impl Movements {
         for (id, direction) in wanted {
             if !self.under_way.contains_key(&id) {
                 self.moves_made += 1;
-                self.preparing += usize::from(matches!(direction, Direction::In { .. }));
+                let fetcher = job.filter(|_| matches!(direction, Direction::In { .. }));
+                let owner = fetcher.map(|job| job.class.owner.clone());
+                owner.iter().for_each(|owner| self.turns.take_place(owner, false));
                 let begun = Move { id, serial: self.moves_made, direction };
-                self.under_way.insert(id, begun);
+                self.under_way.insert(id, UnderWay { begun, owner, is_resting: false });
                 self.orders.push(FileOrder::Begin(begun));
             }
         }
@@ -86,31 +114,32 @@ impl Movements {
 
 impl Engine {
     pub(super) fn tend_files(&mut self, now: Time, may_start: bool) {
+        self.movements.turns.set_cores(self.scheduler.cores());
         loop {
             self.update_line(now);
             while let Some(number) = self.movements.changed.pop_first() {
                 let job = self.jobs.get(&number).map(|entry| &entry.job);
                 self.movements.align(number, job);
-                let due = job.filter(|job| job.next_preparation().is_some_and(|at| at <= now));
-                self.movements
-                    .line
-                    .extend(due.map(|it| self.scheduler.rank(number, it.priority, &it.class)));
+                self.movements.turns.leave(number);
+                if let Some(job) = job
+                    && let Some(stage) = self.movements.stage(job, now)
+                {
+                    let rank = self.scheduler.rank(number, job.priority, &job.class);
+                    let peers = Peers::of(&job.class, job.array().is_some());
+                    self.movements.turns.enter(peers, rank, stage);
+                }
             }
-            let room = MAX_PREPARING.saturating_sub(self.movements.preparing);
-            let Some(rank) = self.movements.line.first().copied().filter(|_| may_start && room > 0)
-            else {
+            let Some((number, room)) = self.movements.turns.next().filter(|_| may_start) else {
                 return;
             };
-            self.movements.line.remove(&rank);
-            let Some(job) = self.job(rank.job) else { continue };
-            let is_ahead = |task: &Task| {
-                task.state == State::Preparing
-                    || (task.is_startable() && task.files == Files::Staged)
-            };
+            // Its next change brings it back.
+            self.movements.turns.leave(number);
+            let Some(job) = self.job(number) else { continue };
+            let is_ahead = |task: &Task| task.state == State::Preparing || is_staged(task);
             let ahead: u32 = job.runs(None).filter(|run| is_ahead(run.2)).map(|run| run.1).sum();
             let due = job.tasks_that(|task| task.is_preparable() && task.not_before <= now);
             let chosen =
-                due.take(room.min(MAX_AHEAD.saturating_sub(ahead) as usize)).map(|(id, _)| id);
+                due.take(room.min(MAX_AHEAD.saturating_sub(ahead as usize))).map(|(id, _)| id);
             for id in Vec::from_iter(chosen) {
                 self.record(Change::new(id, now, Event::Preparing));
             }
@@ -120,7 +149,7 @@ impl Engine {
     /// `resumable` is whether trying again could succeed without the program running again.
     pub fn hear_mover(&mut self, ended: Move, failure: Option<String>, resumable: bool, now: Time) {
         let task = self.job(ended.id.job).and_then(|job| job.task(ended.id.task));
-        if self.movements.under_way.get(&ended.id) != Some(&ended)
+        if self.movements.under_way.get(&ended.id).map(|it| it.begun) != Some(ended)
             || task.and_then(direction) != Some(ended.direction)
         {
             return;

@@ -10,6 +10,7 @@ mod files;
 mod followers;
 mod gates;
 mod pooling;
+mod turns;
 mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};

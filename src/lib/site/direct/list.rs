@@ -68,13 +68,17 @@ impl Rows {
         index: Option<u32>,
         doing: &str,
     ) -> Arc<str> {
-        let id = job.leading_task(index.map(Span::one)).map(|(id, _)| id);
+        let leading = job.leading_task(index.map(Span::one));
+        let (id, is_due) = (leading.map(|it| it.0), leading.is_some_and(|it| it.1.is_preparable()));
         match self.situation.get_or_insert_with(|| site.situation()) {
             Err(why) => why.as_str().into(),
             Ok(situation) => match id.and_then(|id| situation.staging.get(&id)) {
                 Some(progress) => format!("{doing}: {progress}").into(),
                 None if situation.paused => "the site is paused; run `gridmill resume`".into(),
-                None => doing.into(),
+                None => match is_due.then(|| situation.fetch_waits.explain(job)).flatten() {
+                    Some(why) => format!("{doing}: {why}").into(),
+                    None => doing.into(),
+                },
             },
         }
     }
