@@ -7,7 +7,8 @@ use serde_json::json;
 
 use crate::support::conformance::{ending, site_with};
 use crate::support::standin::StandIn;
-use crate::support::{Site, gated, signal};
+use crate::support::web::{Fault, Web};
+use crate::support::{Site, TWO_CORES, gated, signal, wait_until};
 
 fn events(site: &Site, id: &str) -> Vec<String> {
     let history = site.job(id)["history"].as_array().unwrap().clone();
@@ -154,4 +155,137 @@ fn a_grid_job_runs_among_its_files_on_any_queue_and_gm_get_fetches_what_it_keeps
         assert!(!site.path(format!("{id}/litter")).exists());
         assert_eq!(site.ok(&format!("show -o {id}")), "TEXT");
     }
+}
+
+#[test]
+fn inputs_whose_names_become_equal_fail_that_task() {
+    let site = Site::new();
+    site.ok("echo a >a; echo b >b; submit -a 1-2 --stage-in in%a=a --stage-in in2=b cat in1 in2");
+    assert_eq!(ending(&site, "1.2"), json!(["failed", "staging", null, null]));
+    let reason = site.job("1.2")["reason"].to_string();
+    assert!(reason.contains("two inputs have the name") && reason.contains("in2"), "{reason}");
+    assert_eq!(site.ok("gm-wait 1.1 && show -o 1.1"), "a\nb");
+}
+
+#[test]
+fn a_new_attempt_clears_its_own_notes_without_searching_the_work_directory() {
+    let site = Site::new();
+    let line =
+        "echo $GRIDMILL_ATTEMPT >out; ls ..; mkdir -p ../files.partial; touch ../files.other";
+    site.ok(&format!(
+        "submit --wait --stage-out out sh -c '{line}' && gm-ctl rerun 1 && gm-wait 1"
+    ));
+    let seen = site.ok("show -o 1 | grep ^files | xargs");
+    assert_eq!([seen, site.read("out")], ["files files.attempt files.other", "2\n"]);
+}
+
+#[test]
+fn after_a_malformed_list_a_rerun_runs_the_program() {
+    let site = Site::new();
+    let line = "touch a; case $GRIDMILL_ATTEMPT in 1) echo a b c >list;; 2) mkdir list;; \
+        3) echo a nothing://h/a >list;; *) echo a \"$0\" >list;; esac";
+    let (arguments, list) =
+        (json!(["-c", line, site.path("obstacle/a")]), json!({"name": "list", "list": true}));
+    site.write(
+        "job",
+        json!({"executable": "sh", "arguments": arguments, "outputs": [list]}).to_string(),
+    );
+    site.ok("touch obstacle; submit -f job");
+    for attempt in [1, 2, 3, 4, 4] {
+        assert_eq!(ending(&site, "1"), json!(["failed", "staging", 0, null]));
+        assert_eq!(site.job("1")["attempt"], attempt);
+        site.ok("gm-ctl rerun 1");
+    }
+}
+
+/// Submits a job that writes "result" for each target, and replaces none.
+fn submit_keeping(site: &Site, targets: &[&str]) -> String {
+    let output = |target| json!({"name": "out", "target": target, "keep_existing": true});
+    let outputs = Vec::from_iter(targets.iter().map(output));
+    let job =
+        json!({"executable": "sh", "arguments": ["-c", "echo result >out"], "outputs": outputs});
+    site.write("job", job.to_string());
+    site.ok("submit -f job")
+}
+
+#[test]
+fn an_upload_that_a_crash_left_without_a_receipt_is_recognised() {
+    let site = Site::new();
+    let there = site.path("there");
+    site.configure(&format!(
+        r#"{TWO_CORES}[staging.scheme.x]
+        put = ["sh", "-c", 'cp "$0" "$2"; exec sleep 600', "{{file}}", "{{url}}", {there:?}]
+        get = ["sh", "-c", 'cp "$2" "$0"', "{{file}}", "{{url}}", {there:?}]
+        stat = ["sh", "-c", 'ls "$1"', "{{url}}", {there:?}]"#
+    ));
+    let id = submit_keeping(&site, &["x://h/out"]);
+    wait_until("it is uploaded", || site.read("there") == "result\n");
+    signal(site.manager_pid().unwrap(), Signal::SIGKILL);
+    assert_eq!(site.await_end(&id)["state"], "finished");
+}
+
+#[test]
+fn only_the_jobs_own_upload_passes_for_delivered() {
+    let (site, web) = (Site::new(), Web::start());
+    site.write("obstacle", "");
+    let id = submit_keeping(&site, &["there", &web.url("/there"), "obstacle/out"]);
+    let rerun_fails_at = |target: &str| {
+        site.ok(&format!("gm-ctl rerun {id}"));
+        let reason = site.await_end(&id)["reason"].to_string();
+        assert!(reason.contains(&format!("{target}: it exists")), "{reason}");
+    };
+    assert_eq!(site.await_end(&id)["cause"], "staging");
+    let lose_receipts = "sed -i '/^[0-9a-f]*$/d' control/work/0/1/files.delivered";
+    site.ok(&format!("rm obstacle; {lose_receipts}"));
+    site.write("there", "resulT\n");
+    rerun_fails_at(site.path("there").to_str().unwrap());
+    site.write("there", "result\n");
+    site.ok(lose_receipts);
+    rerun_fails_at(&web.offer("/there", "result\nand more"));
+    web.offer("/there", "result\n");
+    site.ok(&format!("{lose_receipts}; gm-ctl rerun {id}; gm-wait {id}"));
+
+    // What was there first is someone else's, however alike.
+    let late = submit_keeping(&site, &["there"]);
+    site.run(&format!("gm-wait {late}; gm-ctl rerun {late}; gm-wait {late}")).code(1);
+    assert!(site.job(&late)["reason"].to_string().contains("it exists"));
+}
+
+#[test]
+fn jobs_that_wait_for_a_retry_leave_their_places_to_others() {
+    let (site, web) = (Site::new(), Web::start());
+    web.misbehave("/dead", vec![Fault::Busy(3600); 300]);
+    let input = json!({"name": "in", "source": web.url("/dead"), "cache": "no"});
+    site.write("jobs", json!({"executable": "true", "inputs": [input]}).to_string().repeat(300));
+    site.ok("touch in; submit -f jobs");
+    let id = site.ok("submit --stage-in in true");
+    assert_eq!(site.await_end(&id)["state"], "finished");
+    site.await_reason("300", "retries in");
+}
+
+#[test]
+fn plain_jobs_are_staged_only_some_way_ahead_and_hold_back_none_that_could_run() {
+    let site = Site::with_config(&format!("{TWO_CORES}[resource.seat]\ntotal = 1\n"));
+    site.submit_gated("holder", "-r seat=1");
+    site.pid_of("holder");
+    let job = json!({"executable": "true", "inputs": [{"name": "in", "source": "in"}]});
+    site.write("jobs", job.to_string().repeat(70));
+    site.ok("touch in; submit -r seat=1 -f jobs");
+    site.await_reason("65", "seat");
+    site.await_reason(
+        "66",
+        "64 jobs like it are staged ahead, and one must start first; see `show 2`",
+    );
+    assert_eq!(events(&site, "66"), ["accepted"]);
+
+    let free = site.ok("submit --stage-in in true");
+    assert_eq!(site.await_end(&free)["state"], "finished");
+    site.ok("gm-ctl hold 2");
+    site.await_reason("66", "seat");
+    site.ok("gm-ctl priority 5 71");
+    site.await_reason("71", "seat");
+    signal(site.manager_pid().unwrap(), Signal::SIGKILL);
+    site.await_reason("67", "65 jobs like it");
+    site.open_gate("holder", 0);
+    site.ok("gm-ctl release 2 && gm-wait --all");
 }

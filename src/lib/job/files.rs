@@ -1,10 +1,11 @@
 //! The files that a job declares, which gridmill brings to it and takes from it.
 
 use std::fmt;
-use std::path::Component;
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::description::is_default;
@@ -161,4 +162,14 @@ pub fn masked(line: &str) -> String {
         ))
     };
     words.map(|word| mask(word).unwrap_or_else(|| word.into())).collect()
+}
+
+/// One input must not take the place of another, however their names are spelt.
+pub fn check_distinct(inputs: &[Input]) -> Result<()> {
+    let parts =
+        |file: &&Input| PathBuf::from_iter(Path::new(".").join(file.name.as_path()).components());
+    if let Some(file) = inputs.iter().duplicates_by(parts).next() {
+        bail!("two inputs have the name \"{}\"", file.name);
+    }
+    Ok(())
 }

@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::sys::eventfd::EventFd;
 use walkdir::WalkDir;
 
 use super::engine::{Direction, Engine, FileOrder, Move};
 use super::launch::Launcher;
-use crate::config::Config;
+use crate::config::{Config, Staging};
 use crate::control::Control;
 use crate::job::units::show_bytes;
-use crate::job::{JobId, Output, Time, counted};
+use crate::job::{JobId, Output, Time, check_distinct, counted};
 use crate::staging::{self, Errand, Failure, Mover, Progress, Work};
 use crate::sys::files::{self, PathContext};
 
@@ -24,24 +24,46 @@ const ATTEMPT_NOTE: &str = "attempt";
 /// Beside a directory: all was delivered, and what is not to be kept may have been removed.
 const DELIVERED_NOTE: &str = "done";
 
+/// Why an errand failed, and whether it could succeed without the program running again.
+struct Setback {
+    message: String,
+    resumable: bool,
+}
+
 pub struct Carrier {
     control: Control,
+    config: Arc<Staging>,
     mover: Mover,
     waker: Arc<EventFd>,
-    tell: Sender<(Move, Result<(), Failure>)>,
-    results: Receiver<(Move, Result<(), Failure>)>,
+    tell: Sender<(Move, Option<Setback>)>,
+    results: Receiver<(Move, Option<Setback>)>,
+    rests: Receiver<(JobId, bool)>,
 }
 
 impl Carrier {
     pub fn start(control: &Control, config: &Config, waker: &Arc<EventFd>) -> Result<Carrier> {
         let ((tell, results), mover) = (mpsc::channel(), Mover::start(config, control.root())?);
-        Ok(Carrier { control: control.clone(), mover, waker: waker.clone(), tell, results })
+        let ((tell_rest, rests), bell) = (mpsc::channel(), waker.clone());
+        mover.watch_rests(Box::new(move |id, rests| {
+            let _ = tell_rest.send((id, rests)).map(|()| bell.write(1));
+        }));
+        let config = Arc::new(config.staging.clone());
+        Ok(Carrier {
+            control: control.clone(),
+            config,
+            mover,
+            waker: waker.clone(),
+            tell,
+            results,
+            rests,
+        })
     }
 
     pub fn tell(&self, engine: &mut Engine, now: Time) {
-        for (ended, result) in self.results.try_iter() {
-            let resumable = result.as_ref().is_err_and(|failure| !failure.is_missing);
-            engine.hear_mover(ended, result.err().map(|failure| failure.message), resumable, now);
+        self.rests.try_iter().for_each(|(id, rests)| engine.movements.set_resting(id, rests));
+        for (ended, setback) in self.results.try_iter() {
+            let resumable = setback.as_ref().is_some_and(|it| it.resumable);
+            engine.hear_mover(ended, setback.map(|it| it.message), resumable, now);
         }
     }
 
@@ -55,7 +77,7 @@ impl Carrier {
                     let report =
                         move |result| drop(tell.send((begun, result)).map(|()| waker.write(1)));
                     if let Err(error) = self.begin(begun, engine, launcher, report.clone()) {
-                        report(Err(Failure { message: format!("{error:#}"), is_missing: false }));
+                        report(Some(Setback { message: format!("{error:#}"), resumable: true }));
                     }
                 }
             }
@@ -67,22 +89,23 @@ impl Carrier {
         Move { id, direction, .. }: Move,
         engine: &Engine,
         launcher: &mut Launcher,
-        report: impl FnOnce(Result<(), Failure>) + Send + 'static,
+        report: impl FnOnce(Option<Setback>) + Send + 'static,
     ) -> Result<()> {
         let Some(job) = engine.job(id.job) else { return Ok(()) };
         let (declared, directory) = (launcher.files(id)?, self.control.own_directory(id));
-        let mut to_keep = None;
+        let mut made = None;
         let work = match direction {
             Direction::In { attempt } => {
+                check_distinct(&declared.inputs).context("with its % patterns filled in")?;
                 make_ready(&directory, attempt)?;
                 Work::Fetch(declared.inputs)
             }
             Direction::Out { .. } if directory.with_added_extension(DELIVERED_NOTE).exists() => {
-                report(Ok(()));
+                report(None);
                 return Ok(());
             }
             Direction::Out { succeeded } => {
-                to_keep = succeeded.then(|| (directory.clone(), declared.outputs.clone()));
+                made = succeeded.then(|| (directory.clone(), declared.outputs.clone()));
                 Work::Deliver { outputs: declared.outputs, succeeded }
             }
         };
@@ -96,13 +119,20 @@ impl Carrier {
             work,
             log: Arc::new(self.control.job_logger(id)),
         };
+        let config = self.config.clone();
         let done = move |result: Result<(), Failure>| {
-            if let Some((directory, outputs)) = to_keep.filter(|_| result.is_ok())
-                && let Err(error) = prune(&directory, &outputs)
+            if let Some((directory, outputs)) = made.as_ref().filter(|_| result.is_ok())
+                && let Err(error) = prune(directory, outputs)
             {
                 log::warn!("{error:#}");
             }
-            report(result);
+            report(result.err().map(|Failure { message, is_missing }| {
+                let is_jobs_fault = is_missing
+                    || made.is_some_and(|(directory, outputs)| {
+                        staging::has_malformed_list(&config, &directory, &outputs)
+                    });
+                Setback { message, resumable: !is_jobs_fault }
+            }));
         };
         self.mover.begin(errand, Box::new(done));
         Ok(())
@@ -133,16 +163,11 @@ fn make_ready(directory: &Path, attempt: u32) -> Result<()> {
     }
     // Moved here and removed elsewhere, since it may be large.
     let bin = tempfile::tempdir_in(parent).cannot("write in", parent)?.keep();
-    let stem = directory.file_name().unwrap_or_default().as_encoded_bytes();
-    for entry in fs::read_dir(parent).cannot("list", parent)?.flatten() {
-        let name = entry.file_name();
-        if name
-            .as_encoded_bytes()
-            .strip_prefix(stem)
-            .is_some_and(|rest| rest.is_empty() || rest[0] == b'.')
-        {
-            fs::rename(entry.path(), bin.join(&name)).cannot("move", &entry.path())?;
-        }
+    // By name, since the parent may hold the files of a thousand tasks.
+    let notes = staging::NOTES.into_iter().chain([DELIVERED_NOTE]);
+    for path in notes.map(|it| directory.with_added_extension(it)).chain([directory.into()]) {
+        let aside = bin.join(path.file_name().unwrap_or_default());
+        files::optional(fs::rename(&path, aside)).cannot("move", &path)?;
     }
     std::thread::Builder::new().spawn(move || files::remove_tree(&bin))?;
     files::replace_durably(&note, attempt.to_string().as_bytes())

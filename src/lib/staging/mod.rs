@@ -5,6 +5,7 @@
 
 mod cache;
 mod command;
+mod compare;
 mod context;
 mod credentials;
 mod dav;
@@ -31,13 +32,16 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 pub use cache::Cache;
-pub use deliver::kept;
+pub use deliver::{has_malformed_list, kept};
 pub use mover::Mover;
 pub use progress::Progress;
 
 use crate::config::Config;
 use crate::job::{Bytes, Description, Input, JobId, Output, is_url};
 use place::Place;
+
+/// The suffixes of all that errands keep beside a directory.
+pub const NOTES: [&str; 3] = ["partial", "fetched", "delivered"];
 
 pub struct Errand {
     pub id: JobId,
