@@ -161,15 +161,14 @@ fn make_ready(directory: &Path, attempt: u32) -> Result<()> {
     if files::read_optional(&note)?.unwrap_or(b"1".into()) == attempt.to_string().as_bytes() {
         return Ok(());
     }
-    // Moved here and removed elsewhere, since it may be large.
-    let bin = tempfile::tempdir_in(parent).cannot("write in", parent)?.keep();
+    let bin = new_bin(directory)?;
     // By name, since the parent may hold the files of a thousand tasks.
     let notes = staging::NOTES.into_iter().chain([DELIVERED_NOTE]);
     for path in notes.map(|it| directory.with_added_extension(it)).chain([directory.into()]) {
         let aside = bin.join(path.file_name().unwrap_or_default());
         files::optional(fs::rename(&path, aside)).cannot("move", &path)?;
     }
-    std::thread::Builder::new().spawn(move || files::remove_tree(&bin))?;
+    empty(bin)?;
     files::replace_durably(&note, attempt.to_string().as_bytes())
 }
 
@@ -194,6 +193,7 @@ fn prune(directory: &Path, outputs: &[Output]) -> Result<()> {
         return Ok(());
     }
     let is_kept = |path: &Path| kept.iter().any(|it| path.starts_with(it));
+    let (bin, mut moved) = (new_bin(directory)?, 0);
     let mut entries = WalkDir::new(directory).min_depth(1).into_iter();
     while let Some(Ok(entry)) = entries.next() {
         let (path, is_directory) = (entry.path(), entry.file_type().is_dir());
@@ -201,12 +201,25 @@ fn prune(directory: &Path, outputs: &[Output]) -> Result<()> {
             if is_directory {
                 entries.skip_current_dir();
             }
-            match () {
-                _ if is_kept(path) => {}
-                _ if is_directory => files::remove_tree(path)?,
-                _ => fs::remove_file(path).cannot("remove", path)?,
+            moved += 1;
+            // A directory that the job has made read-only cannot be moved.
+            if !is_kept(path) && fs::rename(path, bin.join(moved.to_string())).is_err() {
+                files::remove_tree(path)?;
             }
         }
+    }
+    empty(bin)
+}
+
+/// Files are moved into it and removed by another thread, since that may take long.
+fn new_bin(beside: &Path) -> Result<PathBuf> {
+    let parent = files::parent(beside);
+    Ok(tempfile::tempdir_in(parent).cannot("write in", parent)?.keep())
+}
+
+fn empty(bin: PathBuf) -> Result<()> {
+    if fs::remove_dir(&bin).is_err() {
+        std::thread::Builder::new().spawn(move || files::remove_tree(&bin))?;
     }
     Ok(())
 }
