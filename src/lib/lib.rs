@@ -9,6 +9,8 @@ mod manager;
 
 mod site;
 
+mod info;
+
 mod worker;
 
 mod staging;
@@ -35,5 +37,6 @@ mod job;
 
 pub use cli::{
     cancel_main, gm_ctl_main, gm_get_main, gm_jobs_main, gm_nodes_main, gm_wait_main,
-    gm_worker_main, gres_main, gridmill_main, queue_main, show_main, submit_main,
+    gm_worker_main, gres_main, gridmill_main, infoprovider_main, queue_main, show_main,
+    submit_main,
 };

@@ -24,6 +24,7 @@ pub use courier::{Courier, Instruction};
 pub use parcel::{Away, NODE, Parcel, check};
 pub use ssh::Ssh;
 pub use survey::{capacity, detect, detect_here, setup_here};
+pub use systems::Capacity;
 
 use crate::config::Queue;
 use crate::job::Digest;

@@ -12,6 +12,7 @@ mod gm_wait;
 mod gm_worker;
 mod gres;
 mod gridmill;
+mod infoprovider;
 #[cfg(test)]
 mod manual;
 mod output;
@@ -56,6 +57,7 @@ commands! {
     show_main = show "show",
     cancel_main = cancel "cancel",
     gres_main = gres "gres",
+    infoprovider_main = infoprovider "infoprovider",
     gm_wait_main = gm_wait "gm-wait",
     gm_get_main = gm_get "gm-get",
     gm_ctl_main = gm_ctl "gm-ctl",

@@ -1,6 +1,8 @@
 //! `gridmill.toml`: its keys, their defaults, and errors that point at the line.
 
 mod batch;
+mod export;
+mod info;
 mod limit;
 mod notices;
 mod policies;
@@ -18,6 +20,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use batch::{Backend, MemoryPer, MemoryUnit, Rate};
+pub use export::{Export, RecordFormat};
+pub use info::{Benchmarks, Info};
 pub use limit::{Consumers, Limit};
 pub use notices::{Hook, Mail, Program};
 pub use policies::Policies;
@@ -61,6 +65,8 @@ pub struct Config {
     pub node: Node,
     pub staging: Staging,
     pub cache: Cache,
+    pub info: Info,
+    pub export: BTreeMap<String, Export>,
     pub queue: BTreeMap<String, Queue>,
     pub resource: BTreeMap<Name, Resource>,
 }
@@ -97,6 +103,8 @@ impl Default for Config {
             node: Node::default(),
             staging: Staging::default(),
             cache: Cache::default(),
+            info: Info::default(),
+            export: BTreeMap::new(),
             resource: BTreeMap::new(),
             queue: BTreeMap::from([(LOCAL_QUEUE.into(), Queue::default())]),
         }
@@ -158,6 +166,7 @@ impl Config {
         }
         self.staging.validate().context("[staging]")?;
         self.cache.validate().context("[cache]")?;
+        self.info.validate().context("[info]")?;
         if let Some(pool) = self.pool.as_ref().map(|path| path.to_string_lossy()) {
             ensure!(!pool.is_empty() && !pool.contains("://"), "pool must name a directory");
         }

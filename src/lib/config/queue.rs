@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Megabytes, MemoryPer, MemoryUnit, Period, Rate, Seconds};
+use super::{Backend, Benchmarks, Megabytes, MemoryPer, MemoryUnit, Period, Rate, Seconds};
 use crate::job::units::show_seconds;
 use crate::job::{Description, Digest, Gpus, Shape, counted};
 
@@ -33,6 +33,10 @@ pub struct Queue {
     pub default_time: Option<Seconds>,
     /// It runs only the programs of these runtime environments.
     pub allowed_rtes: Option<Vec<String>>,
+    // These are only published. The last two replace those of `[info]`.
+    pub description: Option<String>,
+    pub groups: Option<Vec<String>>,
+    pub benchmarks: Option<Benchmarks>,
 
     // The rest concerns batch systems.
     pub partition: Option<String>,
@@ -175,6 +179,7 @@ impl Queue {
 
     pub fn validate(&self) -> Result<()> {
         self.validate_batch()?;
+        self.benchmarks.iter().try_for_each(super::info::check_benchmarks)?;
         ensure!(
             self.max_memory != Some(Megabytes(0)),
             "max_memory is 0; leave it out for no limit"

@@ -28,6 +28,11 @@ impl Amount {
         self.0 == 0
     }
 
+    /// As an uncounted licence is.
+    pub fn is_unlimited(self) -> bool {
+        self > Amount::MAX.scaled(0.5)
+    }
+
     pub fn units(self) -> f64 {
         self.0 as f64 / UNIT as f64
     }

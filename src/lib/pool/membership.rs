@@ -99,6 +99,16 @@ impl Membership {
         Box::new(Directory::new(&self.directory, witness))
     }
 
+    /// The same for members that reach the pool by one path, which it does not give away.
+    pub fn pool_id(&self) -> String {
+        let path =
+            std::fs::canonicalize(&self.directory).unwrap_or_else(|_| self.directory.clone());
+        match self.home.as_ref().filter(|_| self.is_private()) {
+            Some(home) => home.member.clone(),
+            None => crate::job::Digest::of(path.as_os_str().as_encoded_bytes()).letters(12),
+        }
+    }
+
     /// The id under which the cluster's manager is a member.
     pub fn member(&self) -> &str {
         self.home.as_ref().map_or("", |home| &home.member)

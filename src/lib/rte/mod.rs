@@ -18,6 +18,7 @@ pub use header::Parameter;
 pub use limit::Claim;
 pub use node::{Failure, script};
 pub use prepare::Preparer;
+pub use version::split as split_version;
 
 use crate::job::RteScript;
 use crate::sys::shell::Code;

@@ -251,6 +251,13 @@ pub struct Overview {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct Publication {
+    pub record: crate::info::Record,
+    /// Those that the configuration names.
+    pub registries: Vec<std::path::PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct NodeRow {
     pub name: String,
     /// idle, mixed, allocated, draining, drained or down.

@@ -112,6 +112,8 @@ operations! {
     /// All the runtime environments, or the one that a request would get.
     Rtes rtes(wanted: Option<String>) -> RteList;
     Overview overview() -> Overview;
+    /// The site as it is published. It starts no manager.
+    Publish publish(needs_id: bool) -> Box<Publication>;
     /// With no reason, resumes the node.
     Drain drain(node: String, reason: Option<String>) -> ();
     Pause pause(paused: bool) -> ();

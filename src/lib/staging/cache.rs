@@ -333,6 +333,12 @@ impl Cache {
         Ok(self.evict(0, true)?.1)
     }
 
+    /// In files and bytes.
+    pub fn size(&self) -> Result<(u64, u64)> {
+        let found = self.scan()?;
+        Ok((found.len() as u64, found.iter().map(|it| it.bytes).sum()))
+    }
+
     /// Least recently used first.
     pub fn list(&self) -> Result<Vec<Listed>> {
         let listed = self.scan()?.into_iter().map(|Found { key, path, bytes, used }| {

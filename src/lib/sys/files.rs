@@ -113,6 +113,13 @@ pub fn has_room(path: &Path, bytes: u64, files: u64) -> Result<bool> {
     Ok(blocks && (disk.files() == 0 || disk.files_available() >= files))
 }
 
+/// All the bytes of the disk that holds a path or would, and those that an unprivileged user has left.
+pub fn disk_size(path: &Path) -> Result<(u64, u64)> {
+    let there = path.ancestors().find(|it| it.exists()).unwrap_or(path);
+    let disk = statvfs(there).cannot("measure", path)?;
+    Ok((disk.blocks() * disk.fragment_size(), disk.blocks_available() * disk.fragment_size()))
+}
+
 /// Whether no other host can be writing there. What is not known to be local is not.
 pub fn is_local(path: &Path) -> bool {
     const ZFS: FsType = FsType(0x2fc1_2fc1);

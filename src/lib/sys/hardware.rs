@@ -24,6 +24,24 @@ pub fn node(configured: &config::Node, detect_gpus: bool) -> NodeSpec {
     }
 }
 
+pub fn cpu_model() -> Option<String> {
+    let head = super::files::read_head("/proc/cpuinfo".as_ref(), 1024).ok()?;
+    let text = String::from_utf8_lossy(&head);
+    text.lines()
+        .find_map(|it| Some(it.strip_prefix("model name")?.split_once(':')?.1.trim().into()))
+}
+
+/// The distribution and its version, such as "debian 12".
+pub fn os() -> String {
+    let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let value =
+        |key| release.lines().find_map(|it| it.strip_prefix(key)).map(|it| it.trim_matches('"'));
+    [value("ID=").unwrap_or("linux"), value("VERSION_ID=").unwrap_or_default()]
+        .join(" ")
+        .trim()
+        .into()
+}
+
 /// The standard library honours both the affinity mask and cgroup quotas.
 fn cores() -> u32 {
     std::thread::available_parallelism().map_or(1, |count| count.get() as u32)

@@ -8,9 +8,12 @@ use nix::unistd::{User, geteuid, gethostname};
 
 /// The host's name up to the first dot.
 pub fn name() -> String {
-    let full = gethostname().unwrap_or_default();
-    let full = full.to_string_lossy();
-    full.split('.').next().filter(|name| !name.is_empty()).unwrap_or("localhost").to_owned()
+    full_name().split('.').next().filter(|name| !name.is_empty()).unwrap_or("localhost").to_owned()
+}
+
+/// With its domain, if the kernel has been told that. No resolver is asked, as one may hang.
+pub fn full_name() -> String {
+    gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// Changes when the host boots, and with it whatever was written but not synced may be gone.

@@ -83,7 +83,7 @@ fn alarm() -> Style {
 }
 
 fn count(amount: Amount) -> String {
-    if amount > Amount::MAX.scaled(0.5) { "unlimited".into() } else { amount.to_string() }
+    if amount.is_unlimited() { "unlimited".into() } else { amount.to_string() }
 }
 
 fn resource_table(rows: Vec<ResourceRow>) -> Table {

@@ -3,6 +3,7 @@
 mod boot;
 mod cache;
 mod init;
+mod probe;
 mod queues;
 mod rte;
 mod service;
@@ -99,6 +100,10 @@ enum Verb {
         /// Print one object; "pid" is null if no manager runs
         #[arg(long)]
         json: bool,
+        /// Check the manager, batch systems, disk and shared resources as a Nagios plugin: print
+        /// one line, and exit with 0 for OK, 1 for a warning, 2 for critical and 3 for unknown
+        #[arg(long, conflicts_with = "json")]
+        probe: bool,
     },
     /// Start no more jobs; running ones go on, and new ones are accepted
     Pause,
@@ -155,7 +160,8 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
             service::run(&arguments.place.path()?, tenure)
         }
         Verb::Stop { kill, not_at_boot } => service::stop(open()?, kill, not_at_boot, console),
-        Verb::Status { json } => status::status(&open()?, json, console),
+        Verb::Status { probe: true, .. } => probe::probe(&arguments.place, console),
+        Verb::Status { json, .. } => status::status(&open()?, json, console),
         Verb::Pause => arguments.place.open()?.pause(true),
         Verb::Resume => arguments.place.open()?.pause(false),
         Verb::Reload => service::reload(&open()?, console),

@@ -8,6 +8,7 @@ mod list;
 mod nodes;
 mod outputs;
 mod pool;
+mod publish;
 mod route;
 mod rte;
 mod select;

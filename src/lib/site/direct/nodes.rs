@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::{Direct, SITUATION_PATIENCE};
+use super::{Direct, SITUATION_PATIENCE, Settings};
 use crate::control::ALL_JOBS;
 use crate::job::State;
 use crate::schedule::{NodeLoad, Scheduler, Spot};
@@ -22,8 +22,12 @@ impl Direct {
             return Ok(Overview { nodes, max_running, manager_running: true });
         }
 
-        // With no manager to ask, the load is worked out from the jobs.
         self.record_spooled_results()?;
+        Ok(Overview { nodes: self.nodes_by_jobs(&settings)?, max_running, manager_running: false })
+    }
+
+    /// With no manager to ask, the load is worked out from the jobs.
+    pub(super) fn nodes_by_jobs(&self, settings: &Settings) -> Result<Vec<NodeRow>> {
         let mut scheduler = Scheduler::new(&settings.config);
         let node = scheduler.add_node(settings.node(true));
         self.control.sound_view(ALL_JOBS)?.for_each(false, |job| {
@@ -40,7 +44,7 @@ impl Direct {
             load.drained = switches.drained.remove(&load.spec.name);
             node_row(load)
         });
-        Ok(Overview { nodes: nodes.collect(), max_running, manager_running: false })
+        Ok(nodes.collect())
     }
 
     pub(in crate::site) fn drain(&mut self, node: String, reason: Option<String>) -> Result<()> {
@@ -56,7 +60,7 @@ impl Direct {
     }
 }
 
-fn node_row(load: NodeLoad) -> NodeRow {
+pub(super) fn node_row(load: NodeLoad) -> NodeRow {
     let NodeLoad { spec, free, jobs, drained, worker, fault, cgroup } = load;
     let state = match (&fault, &drained) {
         (Some(_), _) => "down",

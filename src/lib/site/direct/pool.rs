@@ -90,7 +90,7 @@ impl Requests {
 }
 
 impl Direct {
-    fn membership_under(&self, settings: &Settings) -> Membership {
+    pub(super) fn membership_under(&self, settings: &Settings) -> Membership {
         Membership::of(self.control.pool_home(settings.config.clone()))
     }
 

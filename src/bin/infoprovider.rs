@@ -1,0 +1,5 @@
+//! The `infoprovider` command.
+
+fn main() -> std::process::ExitCode {
+    gridmill::infoprovider_main()
+}

@@ -1,0 +1,11 @@
+//! Publishing: the model of a site, the formats that are made from it, and registries of sites.
+//!
+//! Nothing here looks at a control directory. `site` fills the model in.
+
+pub mod formats;
+mod model;
+pub mod output;
+pub mod page;
+pub mod registry;
+
+pub use model::*;

@@ -1,0 +1,214 @@
+//! Filling in the model that is published. It starts no manager, and waits for nothing for long.
+
+mod capacity;
+mod census;
+mod health;
+mod history;
+mod resources;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::{Direct, SITUATION_PATIENCE, nodes};
+use crate::config::{self, Config};
+use crate::info::{self, Manager, Record, Serving};
+use crate::rte::{Catalogue, split_version};
+use crate::schedule::Situation;
+use crate::site::{NodeRow, Publication, presence};
+use crate::staging::Cache;
+use crate::sys::{self, files, hardware, host};
+use crate::wire::manager::{Answer, Ask};
+use capacity::Survey;
+use census::Census;
+
+const COMMANDS_INTERFACE: &str = "org.gridmill.commands";
+
+impl Direct {
+    /// A registry needs the site's id, which only a control directory that exists has.
+    pub(in crate::site) fn publish(&mut self, needs_id: bool) -> Result<Box<Publication>> {
+        let (now, settings) = (sys::now(), self.settings()?);
+        let (config, about) = (&settings.config, &settings.config.info);
+        if needs_id || config.queue.values().any(config::Queue::is_batch) {
+            self.control.create()?;
+        }
+        self.record_spooled_results()?;
+        let control = &self.control.clone();
+        let survey = Survey::begin(control, config);
+        let answer = presence::ask(control, &Ask::Situation, SITUATION_PATIENCE);
+        let is_silent = answer.is_err();
+        let situation = match answer {
+            Ok(Some(Answer::Situation(situation))) => Some(situation),
+            _ => None,
+        };
+        let (census, history) = std::thread::scope(|scope| {
+            let history = scope.spawn(|| history::last_day(control, now));
+            (Census::take(control, situation.as_ref(), about.jobs, now), history.join())
+        });
+        let (census, history) =
+            (census?, history.unwrap_or_else(|it| std::panic::resume_unwind(it))?);
+        let manager = match () {
+            _ if situation.is_some() => Manager::Running,
+            _ if control.is_guest() => Manager::Unknown,
+            _ if control.is_stopped() => Manager::Stopped,
+            _ if is_silent || census.has_work || control.has_unit() => Manager::Down,
+            _ => Manager::Idle,
+        };
+        let is_paused = control.switches()?.paused;
+        let is_halted = is_paused || matches!(manager, Manager::Stopped | Manager::Down);
+        let serving = if is_halted { Serving::Queueing } else { Serving::Production };
+        let nodes = match &situation {
+            Some(Situation { nodes, .. }) => nodes.iter().cloned().map(nodes::node_row).collect(),
+            None => self.nodes_by_jobs(&settings)?,
+        };
+
+        let membership = self.membership_under(&settings);
+        let (name, host) =
+            (membership.cluster.to_string(), about.host.clone().unwrap_or_else(host::full_name));
+        let patience = Duration::from_secs(about.timeout.0);
+        let resources = resources::of_pool(membership, now, patience);
+        let sizes = survey.finish(&nodes);
+        let queues = config.queue.iter().map(|(name, queue)| {
+            let (size, tally) =
+                (sizes.of(name), census.queues.get(name.as_str()).copied().unwrap_or_default());
+            let is_shut = queue.max_running == Some(0) || size.is_err();
+            let is_full = queue
+                .max_running
+                .is_some_and(|it| tally.jobs.running + tally.jobs.batch_queued >= it.into());
+            let known = size.as_ref().ok().copied().flatten();
+            info::Queue {
+                name: name.clone(),
+                default: *name == config.default_queue,
+                backend: queue.backend.to_string(),
+                description: queue.description.clone(),
+                serving: if is_shut { Serving::Queueing } else { serving },
+                error: size.err(),
+                groups: queue.groups.as_ref().unwrap_or(&about.groups).clone(),
+                benchmarks: queue.benchmarks.as_ref().unwrap_or(&about.benchmarks).clone(),
+                nodes: known.map(|it| it.nodes.into()),
+                slots: known.map(|it| it.cores),
+                free_slots: known.map(|it| if is_full { 0 } else { it.free_cores }),
+                used_slots: tally.used_slots,
+                requested_slots: tally.requested_slots,
+                limits: limits(queue, if queue.is_batch() { &[] } else { &nodes }),
+                jobs: tally.jobs,
+                mean_wait_s: history.mean_wait_s(name),
+            }
+        });
+        let queues = queues.collect_vec();
+        let groups = about.groups.iter().chain(queues.iter().flat_map(|it| &it.groups));
+        let (cores, free_cores) = sizes.in_all();
+        let (total, free) = files::disk_size(control.root())?;
+        let mut record = Record {
+            version: info::RECORD_VERSION,
+            id: control.site_id().into(),
+            generated: now,
+            valid_until: now.plus_seconds(about.validity.0),
+            software: env!("CARGO_PKG_VERSION").into(),
+            description: about.description.clone(),
+            admin_domain: about.admin_domain.clone().unwrap_or_else(|| name.clone()),
+            location: about.location.clone(),
+            owner: about.owner.clone(),
+            contact: about.contact.clone(),
+            manager,
+            serving,
+            endpoints: endpoints(about, &host),
+            groups: groups.unique().cloned().collect(),
+            hardware: info::Hardware {
+                architecture: about.architecture.clone().unwrap_or(std::env::consts::ARCH.into()),
+                os: about.os.clone().unwrap_or_else(hardware::os),
+                cpu_model: hardware::cpu_model(),
+                benchmarks: about.benchmarks.clone(),
+                cores,
+                free_cores,
+                nodes: nodes.iter().map(node).collect(),
+            },
+            batch_systems: sizes.systems(),
+            queues,
+            jobs: census.site.jobs,
+            waiting: census.waiting(manager),
+            listed_jobs: census.listed(),
+            runtime_environments: self.offered_rtes(config),
+            work_area: info::Disk { total_mb: total >> 20, free_mb: free >> 20 },
+            lifetime_s: config.lifetime_s(),
+            cache: self.cache_use(config),
+            history: history.hours,
+            name,
+            host,
+            ..Record::default()
+        };
+        let pool_fault = resources.map(|it| record.resources = it).err();
+        health::judge(
+            &mut record,
+            is_paused,
+            config.pool.is_none(),
+            situation.as_ref(),
+            pool_fault,
+        );
+        let registries = about.registries.iter().map(|it| control.root().join(it)).collect();
+        Ok(Box::new(Publication { record, registries }))
+    }
+
+    /// Those that a job could have.
+    fn offered_rtes(&self, config: &Config) -> Vec<info::RuntimeEnvironment> {
+        let Ok(catalogue) = Catalogue::open(config, self.control.root()) else { return Vec::new() };
+        let offered = catalogue.names().filter_map(|name| {
+            let (software, version) = split_version(name);
+            Some(info::RuntimeEnvironment {
+                name: name.into(),
+                software: software.into(),
+                version: version.map(Into::into),
+                description: catalogue.read(name).ok()?.header.description,
+            })
+        });
+        offered.collect()
+    }
+
+    fn cache_use(&self, config: &Config) -> Option<info::Cache> {
+        let cache = config.cache.enabled.then(|| Cache::new(&config.cache, self.control.root()))?;
+        let (files, bytes) = cache.size().ok()?;
+        Some(info::Cache {
+            files,
+            used_mb: bytes.div_ceil(1 << 20),
+            total_mb: cache.high_watermark() >> 20,
+        })
+    }
+}
+
+fn endpoints(about: &config::Info, host: &str) -> Vec<info::Endpoint> {
+    let own = about.endpoints.is_empty().then(|| format!("gridmill://{host}"));
+    let urls = about.endpoints.iter().cloned().chain(own);
+    urls.map(|url| info::Endpoint { url, interface: COMMANDS_INTERFACE.into() }).collect()
+}
+
+/// No job can have more than the largest node, where the nodes are known.
+fn limits(queue: &config::Queue, nodes: &[NodeRow]) -> info::Limits {
+    let least = |set: Option<u64>, of: fn(&NodeRow) -> u64| {
+        set.into_iter().chain(nodes.iter().map(of).max()).min()
+    };
+    let seconds = |time: Option<config::Seconds>| time.map(|it| it.0).filter(|it| *it > 0);
+    let gpus = nodes.iter().map(|it| it.gpus).max().map(|it| it as f64);
+    info::Limits {
+        max_running: queue.max_running.map(Into::into),
+        max_cores: least(queue.max_cores.map(|it| it.get().into()), |it| it.cores.into()),
+        max_memory_mb: least(queue.max_memory.map(|it| it.0), |it| it.memory_mb),
+        max_gpus: queue.max_gpus.map(|it| it.count()).into_iter().chain(gpus).reduce(f64::min),
+        max_time_s: seconds(queue.max_time),
+        default_memory_mb: queue.default_memory.or(queue.max_memory).map(|it| it.0),
+        default_time_s: seconds(queue.default_time.or(queue.max_time)),
+    }
+}
+
+fn node(row: &NodeRow) -> info::Node {
+    info::Node {
+        name: row.name.clone(),
+        state: row.state.clone(),
+        cores: row.cores.into(),
+        cores_used: row.cores_used,
+        memory_mb: row.memory_mb,
+        memory_used_mb: row.memory_used_mb,
+        gpus: row.gpus as u64,
+        gpus_used: row.gpus_used,
+    }
+}
