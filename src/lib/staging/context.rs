@@ -91,9 +91,8 @@ impl Context {
         str::from_utf8(value?).ok().filter(|it| !it.is_empty())
     }
 
-    /// A variable that names a file, from where the job was submitted.
     pub fn path_in(&self, name: &str) -> Option<PathBuf> {
-        Some(Path::new(self.variable("PWD").unwrap_or("/")).join(self.variable(name)?))
+        self.variable(name).map(PathBuf::from)
     }
 
     pub fn log(&self, line: impl AsRef<str>) {

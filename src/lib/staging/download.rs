@@ -177,13 +177,18 @@ impl Download<'_> {
         Ok(Got { content: Content::Partial(file), size, crc })
     }
 
-    pub fn hold(&self, source: impl Read, size: u64) -> Tried<Got> {
-        let (mut bytes, mut digests) =
-            (Vec::with_capacity(size as usize), Digests::new(self.expected));
-        let read = source.take(size + 1).read_to_end(&mut bytes);
-        self.context.go_on()?;
-        if read.map_err(|error| web::trouble(error.into()))? as u64 != size {
-            return Err(Trouble::temporary(INCOMPLETE));
+    pub fn hold(&self, mut source: impl Read, size: u64) -> Tried<Got> {
+        let (mut bytes, mut digests) = (vec![0; size as usize + 1], Digests::new(self.expected));
+        let mut length = 0;
+        loop {
+            let read = source.read(&mut bytes[length..]);
+            self.context.go_on()?;
+            match read.map_err(|error| web::trouble(error.into()))? {
+                0 if length as u64 == size => break bytes.truncate(length),
+                0 => return Err(Trouble::temporary(INCOMPLETE)),
+                count => length += count,
+            }
+            self.meter.reach(length as u64);
         }
         digests.add(&bytes);
         Ok(Got { content: Content::Held(bytes), size, crc: digests.verify(self.expected)? })

@@ -194,7 +194,7 @@ mod tests {
     fn secrets_are_left_out_even_of_wrong_urls() {
         assert_eq!(redacted("root://me:pw@host:1//a?authz=x"), "root://host:1//a");
         let error = Url::parse("https://me:p/w@host/a?secret").unwrap_err().to_string();
-        assert_eq!(error, "https://host/a is not a valid URL");
+        assert_eq!(error, "https://host/a is not a valid URL; in a login, write / ? and # as %XX");
     }
 
     #[test]

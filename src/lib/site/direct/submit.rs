@@ -103,11 +103,8 @@ impl Direct {
                 rte = setup.map(Box::new);
                 // The submitter's PATH or LD_PRELOAD must not choose what such a queue runs.
                 let is_limited = queues.iter().any(|queue| queue.allowed_rtes.is_some());
-                if is_limited && !std::mem::replace(&mut description.clean_environment, true) {
-                    let is_set = |name: &&str| inherited.iter().any(|it| it.0.0 == name.as_bytes());
-                    let kept = crate::staging::credential_variables(&description).iter().copied();
-                    description.environment.extend(kept.filter(is_set).map(|it| (it.into(), None)));
-                }
+                keep_credentials(&mut description, inherited, is_limited);
+                description.clean_environment |= is_limited;
                 if is_limited || !claim.is_for(&description.executable) {
                     program = None;
                 }
@@ -183,6 +180,25 @@ impl Direct {
         changes.extend(submissions);
         locked.append(&mut changes)?;
         Ok(numbers)
+    }
+}
+
+/// Transfers run elsewhere than `submit`, and need their credentials even in a clean environment.
+fn keep_credentials(job: &mut Description, inherited: &[(Bytes, Bytes)], will_be_clean: bool) {
+    for name in crate::staging::credential_variables(job) {
+        let is_passed = !job.clean_environment || job.environment.contains_key(*name);
+        let own = job.environment.get(*name).and_then(Option::as_ref);
+        let found = inherited.iter().find(|it| it.0.0 == name.as_bytes()).map(|it| &it.1);
+        let Some(value) = own.or(found).filter(|it| is_passed && !it.0.is_empty()) else {
+            continue;
+        };
+        let is_relative = name.ends_with("_FILE") && value.as_path().is_relative();
+        let value = match job.directory.as_ref().filter(|_| is_relative) {
+            Some(directory) => directory.as_path().join(value.as_path()).into(),
+            None if will_be_clean => value.clone(),
+            None => continue,
+        };
+        job.environment.insert((*name).into(), Some(value));
     }
 }
 
