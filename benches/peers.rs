@@ -181,7 +181,7 @@ fn waiting(scratch: &Path, report: &mut Report) {
     report.times("`submit` with 100,000 waiting", submits, "empty queue", 1.2);
     report.times("`show` with 100,000 waiting", shows, "empty queue", 1.2);
     assert_eq!(full.output("queue --no-header").lines().count(), WAITING_JOBS + SAMPLES + 2);
-    for line in ["queue", "queue --json"] {
+    for line in ["queue", "queue --json", "infoprovider", "infoprovider -f html"] {
         report.bound(
             &format!("`{line}` with 100,000 waiting"),
             medians(ROUNDS, || [full.time(line)])[0],
@@ -207,6 +207,21 @@ fn waiting(scratch: &Path, report: &mut Report) {
     );
 }
 
+/// The worst for `infoprovider`, which reads both the jobs and the last day's usage records.
+fn ended(scratch: &Path, report: &mut Report) {
+    let site = Site::start(scratch, "[node]\ncores = 2\n");
+    fs::write(
+        site.directory.join("jobs.jsonl"),
+        "{\"executable\":\"/bin/true\"}\n".repeat(WAITING_JOBS),
+    )
+    .unwrap();
+    site.time("submit --wait -f jobs.jsonl");
+    site.assert_finished(WAITING_JOBS);
+    site.time("sync -f .");
+    let [seconds] = medians(ROUNDS, || [site.time("infoprovider")]);
+    report.bound("`infoprovider` with 100,000 just ended", seconds, "s", 0.3);
+}
+
 fn main() -> ExitCode {
     let (wanted, scratch) = (common::words(), common::scratch());
     let mut report = Report::default();
@@ -216,6 +231,7 @@ fn main() -> ExitCode {
         ("separate", separate),
         ("array", array),
         ("waiting", waiting),
+        ("ended", ended),
     ];
     for (name, part) in parts {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {

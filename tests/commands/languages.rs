@@ -80,7 +80,7 @@ fn the_staging_flags_take_urls() {
     for (flag, message) in [
         ("--stage-in https://h", "write NAME="),
         ("--stage-in https://h/a#md5=0", "not a checksum"),
-        ("--stage-in 'https://h;threads=2/a'", "has no effect"),
+        ("--stage-in 'https://h;threads=2/a'", "have no effect"),
         ("--stage-out https://h/a", "write NAME=URL"),
     ] {
         site.fails(&format!("submit --dry-run {flag} true"), 2, message);

@@ -31,6 +31,7 @@ mod pool_requests;
 mod pool_run;
 mod pool_sharing;
 mod pool_sources;
+mod publishing;
 mod requests;
 mod runtime_environments;
 mod staging;
