@@ -72,7 +72,15 @@ impl Filters {
             ..
         } = self;
         let usable = self.ids.is_empty() || !ids.is_empty();
-        Ok(usable.then_some(Selection { ids, states, names, queues, accounts, owners }))
+        Ok(usable.then_some(Selection {
+            ids,
+            states,
+            names,
+            queues,
+            accounts,
+            owners,
+            everyone: false,
+        }))
     }
 
     /// For a command that acts, where naming nothing is a mistake unless `--all` is given.

@@ -7,6 +7,8 @@ use clap::Parser;
 
 use super::output::Console;
 use crate::config::Cgroup;
+use crate::sys::estate::Estate;
+use crate::sys::usher;
 use crate::worker;
 
 /// Run jobs on this host for a manager
@@ -24,14 +26,26 @@ pub struct Arguments {
     cgroup: Cgroup,
     #[arg(long, hide = true)]
     shepherd: bool,
+    #[arg(long, hide = true)]
+    shared: bool,
+    #[arg(long, hide = true)]
+    usher: Option<PathBuf>,
 }
 
 impl super::Parse for Arguments {}
 
 pub fn run(arguments: Arguments, _: &mut Console) -> Result<()> {
+    if let Some(root) = &arguments.usher {
+        let part = usher::serve(&Estate::planned(root)?)?;
+        return part.map_or(Ok(()), |it| worker::shepherd::run(it.cgroup));
+    }
     let own: Option<PathBuf> = match &arguments.cgroup {
         Cgroup::Delegated(path) => Some(path.clone()),
         _ => None,
     };
-    if arguments.shepherd { worker::shepherd::run(own) } else { worker::run(&arguments.cgroup) }
+    if arguments.shepherd {
+        worker::shepherd::run(own)
+    } else {
+        worker::run(&arguments.cgroup, arguments.shared)
+    }
 }

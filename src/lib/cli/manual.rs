@@ -47,7 +47,7 @@ fn man_page(mut command: Command) -> String {
     }
     // A flag that several subcommands share is described once.
     let mut described = std::collections::HashSet::new();
-    for verb in command.get_subcommands() {
+    for verb in command.get_subcommands().filter(|it| !it.is_hide_set()) {
         rest.control("SS", [format!("{name} {}", verb.get_name()).as_str()]);
         rest.text([roman(verb.get_about().unwrap().to_string())]);
         let own = verb.get_arguments().filter(|flag| !flag.is_hide_set() && !flag.is_global_set());

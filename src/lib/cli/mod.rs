@@ -122,9 +122,12 @@ impl Place {
         self.dir != Place::from_environment().dir
     }
 
+    fn named(&self) -> Option<PathBuf> {
+        self.dir.as_ref().filter(|dir| !dir.is_empty()).map(Into::into)
+    }
+
     fn path(&self) -> Result<PathBuf> {
-        let named = self.dir.as_ref().filter(|dir| !dir.is_empty());
-        named.map_or_else(Control::default_path, |dir| Ok(dir.into()))
+        self.named().map_or_else(Control::default_path, Ok)
     }
 
     fn open(&self) -> Result<Box<dyn Site>> {

@@ -1,6 +1,7 @@
 //! `gridmill.toml`: its keys, their defaults, and errors that point at the line.
 
 mod batch;
+mod charter;
 mod export;
 mod info;
 mod limit;
@@ -9,6 +10,7 @@ mod policies;
 mod queue;
 mod resource;
 mod rte;
+mod socket;
 mod staging;
 mod values;
 
@@ -20,6 +22,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use batch::{Backend, MemoryPer, MemoryUnit, Rate};
+pub use charter::Charter;
 pub use export::{Export, RecordFormat};
 pub use info::{Benchmarks, Info};
 pub use limit::{Consumers, Limit};
@@ -28,6 +31,7 @@ pub use policies::Policies;
 pub use queue::Queue;
 pub use resource::{Policy, Reports, Resource, Source};
 pub use rte::RteSettings;
+pub use socket::Socket;
 pub use staging::{Cache, Scheme, Staging};
 pub use values::{Cgroup, GpuList, LogLevel, Megabytes, Period, Seconds};
 
@@ -63,6 +67,7 @@ pub struct Config {
     pub rte_timeout: Period,
     pub rte: BTreeMap<String, RteSettings>,
     pub node: Node,
+    pub socket: Socket,
     pub staging: Staging,
     pub cache: Cache,
     pub info: Info,
@@ -101,6 +106,7 @@ impl Default for Config {
             rte_timeout: Period(30),
             rte: BTreeMap::new(),
             node: Node::default(),
+            socket: Socket::default(),
             staging: Staging::default(),
             cache: Cache::default(),
             info: Info::default(),
@@ -134,17 +140,21 @@ pub fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
+fn parse_toml<T: serde::de::DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let message = error.message();
+        let message = reword_unknown_key(message).unwrap_or_else(|| message.to_owned());
+        let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+        let number = before.matches('\n').count();
+        let line = printable(text.lines().nth(number).unwrap_or_default().trim());
+        anyhow!("{origin}, line {}: {message}\n    {line:.200}", number + 1)
+    })
+}
+
 impl Config {
     /// `origin` names the file in errors.
     pub fn parse(text: &str, origin: &str) -> Result<Config> {
-        let mut config: Config = toml::from_str(text).map_err(|error| {
-            let message = error.message();
-            let message = reword_unknown_key(message).unwrap_or_else(|| message.to_owned());
-            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-            let number = before.matches('\n').count();
-            let line = printable(text.lines().nth(number).unwrap_or_default().trim());
-            anyhow!("{origin}, line {}: {message}\n    {line:.200}", number + 1)
-        })?;
+        let mut config: Config = parse_toml(text, origin)?;
         config.queue.entry(LOCAL_QUEUE.into()).or_default();
         config.validate().with_context(|| origin.to_owned())?;
         Ok(config)

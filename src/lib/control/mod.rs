@@ -21,6 +21,7 @@ mod scribe;
 mod shard;
 mod switches;
 mod upkeep;
+mod work;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -38,9 +39,10 @@ pub use mark::Position;
 pub use outbox::{Audience, Letter, Tray};
 pub use scribe::Scribe;
 pub use switches::Switches;
+pub use work::serve_removal;
 
 use crate::config::Config;
-use crate::job::JobId;
+use crate::sys::estate::{self, Estate};
 use crate::sys::files::{self, PathContext};
 use crate::sys::host;
 
@@ -89,6 +91,8 @@ pub struct Control {
     /// None until the first job or switch makes the directory.
     format: Option<Format>,
     guest: bool,
+    /// The shared site that it belongs to.
+    estate: Option<Estate>,
 }
 
 impl Control {
@@ -97,10 +101,22 @@ impl Control {
         let named = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
         let state = named.filter(|path| path.is_absolute());
         let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-        Ok(state.context("there is no home directory; set GRIDMILL_DIR")?.join("gridmill"))
+        let own = state.map(|it| it.join("gridmill"));
+        let shared = || Estate::at(estate::USUAL.as_ref()).map(|it| it.root().to_owned());
+        let chosen = own.clone().filter(|it| it.exists()).or_else(shared).or(own);
+        chosen.context("there is no home directory; set GRIDMILL_DIR")
     }
 
-    /// Makes nothing: a directory that does not exist reads as an empty one.
+    pub fn is_at(path: &Path) -> bool {
+        path.join("format").exists()
+    }
+
+    pub fn estate(&self) -> Option<&Estate> {
+        self.estate.as_ref()
+    }
+
+    /// Makes nothing: a directory that does not exist reads as an empty one. For a shared site's,
+    /// root becomes the site's account.
     pub fn open(path: &Path) -> Result<Control> {
         let mut control = Control::unread(path)?;
         if let Some(text) = control.read_format()? {
@@ -124,7 +140,11 @@ impl Control {
 
     fn unread(path: &Path) -> Result<Control> {
         let root = std::path::absolute(path).cannot("find", path)?;
-        Ok(Control { root, format: None, guest: false })
+        let around = || root.parent().filter(|_| root.ends_with("control")).and_then(Estate::at);
+        let estate = Estate::at(&root).or_else(around);
+        estate.iter().try_for_each(Estate::must_enter)?;
+        let root = estate.as_ref().map_or(root, Estate::control);
+        Ok(Control { root, format: None, guest: false, estate })
     }
 
     /// The text of the format file, once it is known to be ours and not too new.
@@ -222,7 +242,7 @@ impl Control {
     }
 
     pub fn config_path(&self) -> PathBuf {
-        self.root.join("gridmill.toml")
+        self.estate.as_ref().map_or_else(|| self.root.join("gridmill.toml"), Estate::config_path)
     }
 
     /// Empty if there is no file.
@@ -239,15 +259,6 @@ impl Control {
 
     pub fn parse_config(&self, text: &str) -> Result<Config> {
         Config::parse(text, &self.config_path().to_string_lossy())
-    }
-
-    pub fn work_directory(&self, job: u64) -> PathBuf {
-        self.root.join(format!("work/{}/{job}", job / JOBS_PER_GROUP))
-    }
-
-    /// Where a job or task that declares files has them.
-    pub fn own_directory(&self, id: JobId) -> PathBuf {
-        crate::describe::streams::own_directory(&self.work_directory(id.job), id)
     }
 
     pub fn job_directory(&self, job: u64) -> PathBuf {

@@ -283,8 +283,20 @@ impl Scribe {
             }
             self.control.note_unused_blobs();
         }
+        let control = &self.control;
+        let user = |job| {
+            control.estate().and_then(|_| control.read_description(job).ok()).map(|it| it.user)
+        };
+        let users =
+            Vec::from_iter(pass.cleaned.iter().map(|job| (*job, user(*job).unwrap_or_default())));
+        let works = Vec::from_iter(users.iter().map(|(job, user)| (*job, user.as_str())));
+        for error in control.remove_work(&works, std::time::Duration::ZERO) {
+            match control.estate() {
+                Some(_) => log::warn!("the files of a cleaned job stay: {error:#}"),
+                None => spare_the_queue(Err(error))?,
+            }
+        }
         for job in pass.cleaned.drain(..) {
-            spare_the_queue(files::remove_tree(&self.control.work_directory(job)))?;
             spare_the_queue(files::remove_tree(&self.control.job_directory(job)))?;
         }
         if self.identities.len() >= BATCH_RECORDS {

@@ -18,6 +18,8 @@ const MAX_REQUEUES: u8 = 5;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Class {
     pub owner: Arc<str>,
+    /// The Unix account that it runs as.
+    pub user: Arc<str>,
     /// One name, or several with commas between them.
     pub queue: Arc<str>,
     pub account: Option<Arc<str>>,
@@ -86,6 +88,7 @@ impl Job {
             name: description.name().into(),
             class: Arc::new(Class {
                 owner: accepted.owner.as_str().into(),
+                user: accepted.user.as_str().into(),
                 queue: description.queue.as_deref().unwrap_or_default().into(),
                 account: description.account.as_deref().map(Arc::from),
                 shape: description.shape(),

@@ -92,7 +92,8 @@ impl Carrier {
         report: impl FnOnce(Option<Setback>) + Send + 'static,
     ) -> Result<()> {
         let Some(job) = engine.job(id.job) else { return Ok(()) };
-        let (declared, directory) = (launcher.files(id)?, self.control.own_directory(id));
+        let (declared, directory) =
+            (launcher.files(id)?, self.control.own_directory(id, &job.class.user));
         let mut made = None;
         let work = match direction {
             Direction::In { attempt } => {

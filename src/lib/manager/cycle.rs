@@ -19,7 +19,7 @@ use crate::job::{AttemptId, Cause, Event, Job, Outcome};
 use crate::pool::Update;
 use crate::schedule::{NodeIndex, NodeSpec, Scheduler, Situation};
 use crate::sys;
-use crate::wire::worker::{Report, Spool, ToWorker};
+use crate::wire::worker::{Begun, Report, Spool, ToWorker};
 
 const LOCAL: NodeIndex = 0;
 const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
@@ -226,6 +226,14 @@ impl Core {
             }
             Order::Control(attempt, control) => link.post(&ToWorker::Control(attempt, control)),
             Order::Acknowledge(attempts) => link.post(&ToWorker::Acknowledge(attempts)),
+            Order::Sweep(lost) if self.control.estate().is_some() => {
+                let user = |it: &Begun| {
+                    self.engine.job(it.attempt.id.job).map(|job| job.class.user.to_string())
+                };
+                for (user, lost) in lost.into_iter().into_group_map_by(user) {
+                    link.post(&ToWorker::SweepAs(user.unwrap_or_default(), lost));
+                }
+            }
             Order::Sweep(lost) => link.post(&ToWorker::Sweep(lost)),
             Order::Hand { .. } => {}
         }

@@ -202,7 +202,7 @@ impl Launcher {
         let line =
             line.map(|line| line.context("the array has no line for this task")).transpose()?;
         variables.extend(line.iter().map(|line| variable("GRIDMILL_LINE", &line.0)));
-        let work_directory = self.control.work_directory(id.job);
+        let work_directory = self.control.work_directory(id.job, &job.user);
         Ok(Start {
             attempt,
             program: Some(prepared.program.clone()),
@@ -214,7 +214,7 @@ impl Launcher {
             directory: job
                 .description
                 .has_own_directory()
-                .then(|| self.control.own_directory(id).into()),
+                .then(|| self.control.own_directory(id, &job.user).into()),
         })
     }
 
@@ -223,7 +223,7 @@ impl Launcher {
             self.fresh.remove(&job).map_or_else(|| self.control.read_accepted(job), Ok)?;
         let script = accepted.description.script.take();
         let description = &accepted.description;
-        let work_directory = self.control.work_directory(job);
+        let work_directory = self.control.work_directory(job, &accepted.user);
         let rte = accepted.rte.take().map(|setup| {
             let text = rte::script(&setup, accepted.remote_directory.is_some());
             (text, work_directory.join("rte").into())
@@ -292,6 +292,7 @@ impl Launcher {
             memory_mb: shape.memory_mb,
             wall_time_s: shape.wall_time_s,
             kill_grace_s: self.kill_grace_s,
+            user: self.control.estate().map(|_| accepted.user.clone()),
         };
         Ok(Prepared { accepted: Arc::new(accepted), program: Arc::new(program), exported, lines })
     }

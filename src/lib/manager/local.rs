@@ -9,7 +9,7 @@ use anyhow::Result;
 use crate::config::Cgroup;
 use crate::control::Control;
 use crate::sys::channel::{self, Channel};
-use crate::sys::process;
+use crate::sys::{process, usher};
 use crate::wire::worker::{MARKER_VARIABLE, Spool};
 
 const FIRST_DELAY: Duration = Duration::from_millis(10);
@@ -77,6 +77,7 @@ impl LocalWorker {
         let mut command = Command::new(process::sibling("gm-worker"));
         command.arg("--cgroup").arg(self.cgroup.to_string()).env_remove(MARKER_VARIABLE);
         command.stdin(OwnedFd::from(listener)).stdout(spool).stderr(self.control.open_crash_log()?);
+        usher::pass_on(&mut command);
         process::detach(command)
     }
 }

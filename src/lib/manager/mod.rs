@@ -19,6 +19,7 @@ mod post;
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -27,6 +28,7 @@ use nix::sys::signal::Signal;
 use crate::config::{Config, Queue};
 use crate::control::Control;
 use crate::pool::Membership;
+use crate::site::Server;
 use crate::sys::channel;
 use crate::sys::lock::Lock;
 use crate::sys::wait::{self, Signals};
@@ -66,6 +68,7 @@ struct Manager {
     chores: Chores,
     liaison: Liaison,
     listener: UnixListener,
+    server: Option<Arc<Server>>,
     signals: Signals,
     clients: Vec<Client>,
     max_clients: usize,
@@ -88,7 +91,7 @@ fn survey(control: &Control) -> Result<(Config, Notice)> {
         user: (nix::unistd::geteuid().as_raw(), host::user().into()),
         config: text,
         node: hardware::node(&config.node, true),
-        logout_warning: login::logout_warning(),
+        logout_warning: control.estate().is_none().then(login::logout_warning).flatten(),
     };
     Ok((config, notice))
 }
@@ -109,6 +112,7 @@ pub fn run(control: Control, lock: Lock, tenure: Tenure) -> Result<()> {
         ),
         chores,
         listener: channel::listen(&control.manager_socket())?,
+        server: None,
         control,
         stays: tenure != Tenure::OnDemand,
         lock,
@@ -125,6 +129,7 @@ pub fn run(control: Control, lock: Lock, tenure: Tenure) -> Result<()> {
         stopping: false,
     };
     manager.load();
+    manager.server = Server::start(&manager.control, &manager.config.socket)?;
     loop {
         if manager.lock.is_void() {
             log::warn!("its lock has been deleted, so another manager may be running");
@@ -190,6 +195,7 @@ impl Manager {
         })?;
         self.log.set_level(config.log_level);
         self.chores.aftercare.configure(&config);
+        self.server.iter().for_each(|it| it.configure(&config.socket));
         (self.config, self.notice) = (config, notice);
         self.load();
         log::info!("the configuration was read again");

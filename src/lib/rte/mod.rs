@@ -10,6 +10,7 @@ mod joboptions;
 mod limit;
 mod node;
 mod prepare;
+mod stage_zero;
 mod version;
 
 pub use catalogue::Catalogue;
@@ -18,6 +19,7 @@ pub use header::Parameter;
 pub use limit::Claim;
 pub use node::{Failure, script};
 pub use prepare::Preparer;
+pub use stage_zero::serve_stage_zero;
 pub use version::split as split_version;
 
 use crate::job::RteScript;

@@ -2,25 +2,20 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::process::Command;
 use std::rc::Rc;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::joboptions::{Options, PREFIX};
+use super::stage_zero::StageZero;
 use super::{Catalogue, Claim, Rte, version};
 use crate::config::{Backend, Config, Queue};
-use crate::job::units::show_seconds;
 use crate::job::{Bytes, Description, RteRequest, RteScript, RteSetup, printable};
-use crate::sys::errand::{self, Limit};
-use crate::sys::shell::{Code, Reply};
+use crate::sys::shell::Code;
 
 /// Of one job. It also ends scripts that go on adding each other.
 const MAX_SCRIPTS: usize = 100;
-/// Sites' scripts are often written for bash, whatever they claim.
-const SHELLS: [&str; 2] = ["/bin/bash", "/usr/bin/bash"];
 
 /// Serves the jobs of one submission, and touches no file until one of them needs a script.
 pub struct Preparer<'a> {
@@ -29,11 +24,20 @@ pub struct Preparer<'a> {
     catalogue: Option<Catalogue<'a>>,
     read: HashMap<String, Rc<Rte>>,
     pub warnings: Vec<String>,
+    /// With their variables, if that is not who runs this process.
+    pub submitter: Option<(&'a str, &'a [(Bytes, Bytes)])>,
 }
 
 impl<'a> Preparer<'a> {
     pub fn new(config: &'a Config, root: &'a Path) -> Preparer<'a> {
-        Preparer { config, root, catalogue: None, read: HashMap::new(), warnings: Vec::new() }
+        Preparer {
+            config,
+            root,
+            catalogue: None,
+            read: HashMap::new(),
+            warnings: Vec::new(),
+            submitter: None,
+        }
     }
 
     fn find(&mut self, request: &RteRequest, others: &[RteRequest]) -> Result<Option<Rc<Rte>>> {
@@ -135,23 +139,16 @@ impl<'a> Preparer<'a> {
         let code = code.then("\n").code(&super::function("gm_rte", script));
         let code = code.then(include_str!("stage0.sh"));
 
-        let shell = SHELLS.into_iter().find(|it| Path::new(it).exists());
-        let (scratch, limit) = (std::env::temp_dir(), self.config.rte_timeout.0);
-        let mut ran = errand::run(
-            Command::new(shell.unwrap_or("/bin/sh")),
-            Some(errand::scratch_file(&scratch, code.as_bytes())?),
-            Limit::InAll(Duration::from_secs(limit)),
-            &scratch,
-        )?;
-        let Some(status) = ran.status else {
-            bail!("stage 0 did not end within {} (rte_timeout)", show_seconds(limit))
-        };
-        if status != 0 {
-            let words = Reply::of(status, b"", &errand::read(&mut ran.stderr)?).words();
-            bail!("stage 0 failed: {}", printable(&words));
-        }
-        let told = errand::read(&mut ran.stdout)?;
-        let told = told.strip_suffix(b"end").context("stage 0 did not return")?;
+        let (code, limit_s) = (Bytes(code.as_bytes().into()), self.config.rte_timeout.0);
+        let told = match self.submitter {
+            // Its variables must not choose what such a queue runs.
+            Some((user, _)) if queue.allowed_rtes.is_some() => {
+                StageZero { code, limit_s, variables: Vec::new() }.run_as(user)
+            }
+            Some((user, all)) => StageZero { code, limit_s, variables: all.into() }.run_as(user),
+            None => StageZero { code, limit_s, variables: Vec::new() }.run(),
+        }?;
+        let told = told.0.strip_suffix(b"end").context("stage 0 did not return")?;
         let pairs = told.split(|byte| *byte == 0).tuples();
         let pairs =
             pairs.map(|(name, value)| (String::from_utf8_lossy(name).into(), Bytes(value.into())));

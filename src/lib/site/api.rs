@@ -24,7 +24,11 @@ pub struct Caller {
 
 impl Caller {
     pub fn this_process() -> Caller {
-        Caller { identity: host::user().into(), account: host::user().into() }
+        Caller::local(host::user().into())
+    }
+
+    pub fn local(account: String) -> Caller {
+        Caller { identity: account.clone(), account }
     }
 }
 
@@ -74,6 +78,9 @@ pub struct Selection {
     pub accounts: Vec<String>,
     /// Empty is everyone in a listing, and the caller in an action without ids.
     pub owners: Vec<String>,
+    /// An action without ids or owners is for every owner's jobs.
+    #[serde(default)]
+    pub everyone: bool,
 }
 
 impl Selection {

@@ -5,6 +5,8 @@ mod api;
 mod direct;
 mod guest;
 pub mod presence;
+mod remote;
+mod server;
 
 use std::path::Path;
 
@@ -12,19 +14,28 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub use api::*;
-pub use direct::Direct;
+pub use direct::{Direct, serve_reading};
 pub use guest::serve;
+pub use server::Server;
 
 use crate::control::Control;
 use crate::job::{Bytes, Dialect, JobId};
+use crate::sys::estate::Estate;
 use crate::wire::manager::Progress;
 
 pub trait Site {
     fn call(&mut self, request: Request) -> Result<Reply>;
 }
 
-/// The site in a control directory, as the user who runs this process.
+/// The site in a control directory or behind a socket, as the user who runs this process.
 pub fn open(path: &Path) -> Result<Box<dyn Site>> {
+    if let Some(estate) = Estate::at(path) {
+        let remote = remote::Remote::new(estate.clone())?;
+        // With no manager, its administrator can still look and act.
+        if remote.is_connected() || !estate.enter()? {
+            return Ok(Box::new(remote));
+        }
+    }
     let control = Control::open(path)?;
     let direct = as_this_process(control.clone());
     Ok(if control.is_guest() {
@@ -42,7 +53,7 @@ pub fn open_direct(path: &Path) -> Result<Direct> {
 fn as_this_process(control: Control) -> Direct {
     let known = control.notice().map(|notice| notice.user);
     let caller = match known.filter(|(uid, _)| *uid == nix::unistd::geteuid().as_raw()) {
-        Some((_, name)) => Caller { identity: name.clone(), account: name },
+        Some((_, name)) => Caller::local(name),
         None => Caller::this_process(),
     };
     Direct::new(control, caller)

@@ -34,6 +34,11 @@ pub fn is_running(control: &Control) -> bool {
 
 /// Starts a manager, unless one runs or it was stopped on purpose.
 pub fn wake(control: &Control) -> Result<Presence> {
+    if control.estate().is_some() {
+        // Only root can start its manager.
+        let runs = crate::sys::usher::is_at_hand() || is_running(control);
+        return Ok(if runs { Presence::Running } else { Presence::Stopped });
+    }
     if control.is_stopped() {
         return Ok(if is_running(control) { Presence::Running } else { Presence::Stopped });
     }

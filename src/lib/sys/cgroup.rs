@@ -61,6 +61,15 @@ pub fn delegated() -> Option<PathBuf> {
     (marked("user.delegate") || marked("trusted.delegate")).then_some(own)
 }
 
+/// Delegates a cgroup further.
+pub fn give_away(cgroup: &Path, owner: nix::unistd::Uid) -> Result<()> {
+    ["", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads"].into_iter().try_for_each(
+        |name| {
+            nix::unistd::chown(&cgroup.join(name), Some(owner), None).cannot("give away", cgroup)
+        },
+    )
+}
+
 pub struct Cgroup(PathBuf);
 
 impl Cgroup {

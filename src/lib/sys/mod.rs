@@ -1,12 +1,15 @@
 //! The operating system: files, locks, sockets and processes. All unsafe code is in here.
 
+pub mod account;
 pub mod beneath;
 #[allow(unsafe_code)]
 pub mod bulk;
 pub mod cgroup;
 pub mod channel;
+pub mod deputy;
 #[allow(unsafe_code)]
 pub mod errand;
+pub mod estate;
 #[allow(unsafe_code)]
 pub mod family;
 pub mod files;
@@ -23,6 +26,8 @@ pub mod shell;
 #[allow(unsafe_code)]
 pub mod spawn;
 pub mod tree;
+#[allow(unsafe_code)]
+pub mod usher;
 pub mod wait;
 
 use crate::job::Time;

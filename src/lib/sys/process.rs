@@ -69,8 +69,12 @@ pub fn detach(mut command: Command) -> Result<()> {
 /// pipe open for ever, and an ignored SIGCHLD, which would lose exit statuses.
 /// It must be called before anything is opened.
 pub fn shed_inheritance() -> Result<()> {
+    shed_inheritance_above(2)
+}
+
+pub fn shed_inheritance_above(kept: RawFd) -> Result<()> {
     for descriptor in files::numbered_entries(Path::new("/proc/self/fd"))? {
-        if descriptor > 2 {
+        if descriptor > kept as u64 {
             // SAFETY: nothing in this process owns a descriptor yet.
             unsafe { libc::close(descriptor as RawFd) };
         }

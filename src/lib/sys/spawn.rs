@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::SigSet;
 use nix::sys::wait::waitpid;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, geteuid, getuid};
 
 use super::files;
 use crate::describe::script;
@@ -25,6 +25,7 @@ const STACK_WORDS: usize = 4096;
 pub struct Spawner {
     /// In words, for the alignment that a stack needs.
     stack: Vec<u128>,
+    is_deputed: bool,
 }
 
 struct Child<'a> {
@@ -33,6 +34,7 @@ struct Child<'a> {
     environment: Vec<*const c_char>,
     streams: [c_int; 3],
     no_signals: SigSet,
+    is_deputed: bool,
     /// Set by the child, in the memory that it shares, if it cannot exec.
     error: c_int,
 }
@@ -44,7 +46,7 @@ impl Spawner {
             // SAFETY: no handler is installed. The few that cannot be changed only fail.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
-        Spawner { stack: vec![0; STACK_WORDS] }
+        Spawner { stack: vec![0; STACK_WORDS], is_deputed: getuid() != geteuid() }
     }
 
     /// Runs a program in a process group of its own, with no signal blocked. A file that the
@@ -82,6 +84,7 @@ impl Spawner {
             environment: pointers(environment),
             streams: streams.map(AsRawFd::as_raw_fd),
             no_signals: SigSet::empty(),
+            is_deputed: self.is_deputed,
             error: 0,
         };
         let top = self.stack.as_mut_ptr_range().end.cast();
@@ -105,7 +108,11 @@ extern "C" fn become_program(child: *mut c_void) -> c_int {
     unsafe {
         let child = &mut *child.cast::<Child>();
         let [stdin, stdout, stderr] = child.streams;
-        let ready = libc::setpgid(0, 0) == 0
+        // A shepherd's real id may be the site's. The C library's call would signal its threads.
+        let user = libc::geteuid();
+        let ready = (!child.is_deputed
+            || libc::syscall(libc::SYS_setresuid, user, user, user) == 0)
+            && libc::setpgid(0, 0) == 0
             && libc::dup2(stdin, 0) >= 0
             && libc::dup2(stdout, 1) >= 0
             && libc::dup2(stderr, 2) >= 0

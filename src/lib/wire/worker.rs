@@ -36,6 +36,9 @@ pub struct Program {
     pub memory_mb: Option<u64>,
     pub wall_time_s: Option<u64>,
     pub kill_grace_s: u64,
+    /// The account that it runs as, if not the worker's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +103,8 @@ pub enum ToWorker {
     Acknowledge(Vec<AttemptId>),
     /// An earlier worker had these. Kill what is left of them and report them lost.
     Sweep(Vec<Begun>),
+    /// The same for those of one user of a shared site.
+    SweepAs(String, Vec<Begun>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -23,16 +23,17 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 
 use crate::config::Cgroup;
-use crate::job::{AttemptId, Cause};
+use crate::job::{AttemptId, Cause, Outcome};
 use crate::sys::channel::{self, Channel};
-use crate::sys::process;
 use crate::sys::wait::{self, Signals};
+use crate::sys::{process, usher};
 use crate::wire::worker::{
     Begun, Control, FromWorker, Hello, Program, Report, Start, ToWorker, VERSION,
 };
 use slots::{News, Slots};
 use spool::Spool;
 use sweep::Sweeper;
+pub use sweep::serve_sweep;
 
 /// A follower that has not begun by then goes back, to be scheduled afresh.
 const FOLLOWER_PATIENCE: Duration = Duration::from_secs(1);
@@ -60,8 +61,9 @@ struct Worker {
     leaving: bool,
 }
 
-pub fn run(cgroup: &Cgroup) -> Result<()> {
-    process::shed_inheritance()?;
+pub fn run(cgroup: &Cgroup, is_shared: bool) -> Result<()> {
+    process::shed_inheritance_above(if is_shared { usher::INHERITED } else { 2 })?;
+    is_shared.then(usher::inherit).transpose()?;
     let signals =
         Signals::catch(&[Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])?;
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -220,6 +222,9 @@ impl Worker {
                 attempts.iter().for_each(|attempt| drop(self.results.remove(attempt)));
             }
             ToWorker::Sweep(lost) => self.sweeper.add(lost, Vec::new()),
+            ToWorker::SweepAs(user, lost) => {
+                self.sweeper.add_as(Some(&user), &self.site, lost, Vec::new())
+            }
             ToWorker::Attach { .. } => {}
         }
     }
@@ -227,8 +232,18 @@ impl Worker {
     /// What cannot begin for no fault of its own waits among the followers, and so goes back to
     /// the manager after a pause. To fail it would fail the whole queue, one job after another.
     fn begin(&mut self, mut start: Start) -> Option<Begun> {
-        match self.slots.vacant(&self.site, &self.spool) {
+        let user = start.program.as_ref().and_then(|it| it.user.clone());
+        match self.slots.vacant(&self.site, &self.spool, user.as_deref()) {
             Ok(slot) => return Some(slot.begin(start)),
+            Err(error) if error.is::<usher::Refusal>() => {
+                let (now, outcome) =
+                    (crate::sys::now(), Outcome::failure(Cause::Start, error.to_string()));
+                self.report(
+                    Report { attempt: start.attempt, started: now, ended: now, outcome },
+                    None,
+                );
+                return None;
+            }
             Err(error) => self.tell(&FromWorker::Warning(format!("{error:#}"))),
         }
         start.follows = false;
@@ -259,9 +274,12 @@ impl Worker {
             News::Ended(report) => self.ended(report),
             News::Suspended(attempt) => self.tell(&FromWorker::Suspended(attempt)),
             News::Warning(warning) => self.tell(&FromWorker::Warning(warning)),
-            News::Gone { lost, cgroup } => {
-                self.sweeper.add(Vec::from_iter(lost), Vec::from_iter(cgroup))
-            }
+            News::Gone { lost, cgroup, user } => self.sweeper.add_as(
+                user.as_deref(),
+                &self.site,
+                Vec::from_iter(lost),
+                Vec::from_iter(cgroup),
+            ),
         }
     }
 

@@ -28,7 +28,7 @@ use crate::sys::channel::Channel;
 use crate::sys::files::{self, PathContext};
 use crate::sys::spawn::{self, Spawner};
 use crate::sys::wait::{self, Signals};
-use crate::sys::{self, process};
+use crate::sys::{self, account, process};
 use crate::wire::worker::{Control, FromWorker, Program, Report, Start, ToWorker};
 
 /// How long spare output files stay in a work directory with no task to use them.
@@ -56,7 +56,7 @@ pub fn run(cgroup: Option<PathBuf>) -> Result<()> {
     let mut worker = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into())?;
     let cgroup = cgroup.map(Cgroup::at).filter(|cgroup| {
         // Its jobs are then born in the cgroup, which is much faster than moving each.
-        let entered = cgroup.enter();
+        let entered = account::with_real_id(|| cgroup.enter());
         entered.map_err(|error| worker.send(&FromWorker::Warning(format!("{error:#}")))).is_ok()
     });
     let mut shepherd = Shepherd {
@@ -172,7 +172,7 @@ impl Shepherd {
         let streams = self.streams.open(start)?;
         let cgroup = self.cgroup.as_ref().filter(|cgroup| cgroup.controls_memory());
         if let Some(cgroup) = cgroup {
-            cgroup.limit_memory(program.memory_mb.map(|megabytes| megabytes << 20))?;
+            account::with_real_id(|| cgroup.limit_memory(program.memory_mb.map(|it| it << 20)))?;
         }
         let memory_kills = cgroup.map(Cgroup::memory_kills);
         if start.follows && !start.repeatable {

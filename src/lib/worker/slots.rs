@@ -1,9 +1,11 @@
 //! The worker's shepherds: one for each busy slot, kept a while for the next job.
 
 use std::collections::BTreeSet;
-use std::os::fd::OwnedFd;
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,6 +20,7 @@ use crate::job::AttemptId;
 use crate::sys::cgroup::{self, Cgroup};
 use crate::sys::channel::Channel;
 use crate::sys::process::{self, Reaped};
+use crate::sys::usher::{self, Part};
 use crate::sys::wait::{self, Interest};
 use crate::wire::worker::{Begun, Control, FromWorker, Program, Report, Start, ToWorker};
 
@@ -25,6 +28,8 @@ const IDLE_LIFETIME: Duration = Duration::from_secs(60);
 
 pub struct Slot {
     pid: i32,
+    /// Whom it runs as, if not as the worker.
+    user: Option<String>,
     channel: Channel,
     cgroup: Option<Cgroup>,
     last_program: Option<Arc<Program>>,
@@ -40,6 +45,7 @@ pub enum News {
     Gone {
         lost: Option<Begun>,
         cgroup: Option<Cgroup>,
+        user: Option<String>,
     },
 }
 
@@ -99,28 +105,33 @@ impl Slots {
     }
 
     /// The slot that was busy last, or a new one.
-    pub fn vacant(&mut self, site: &str, spool: &Spool) -> Result<&mut Slot> {
+    pub fn vacant(&mut self, site: &str, spool: &Spool, user: Option<&str>) -> Result<&mut Slot> {
         ensure!(!self.stopping, "the worker is stopping");
-        let idle = self.slots.iter().enumerate().filter(|(_, slot)| slot.busy.is_none());
+        let idle = self
+            .slots
+            .iter()
+            .enumerate()
+            .filter(|(_, slot)| slot.busy.is_none() && slot.user.as_deref() == user);
         let place = match idle.max_by_key(|(_, slot)| slot.idle_since) {
             Some((place, _)) => place,
-            None => self.hire(site, spool).context("cannot start a shepherd")?,
+            None => self.hire(site, spool, user)?,
         };
         Ok(&mut self.slots[place])
     }
 
-    fn hire(&mut self, site: &str, spool: &Spool) -> Result<usize> {
-        let (ours, theirs) = UnixStream::pair()?;
+    fn hire(&mut self, site: &str, spool: &Spool, user: Option<&str>) -> Result<usize> {
         self.made += 1;
         let name = format!("slot-{site}-{}-{}", std::process::id(), self.made);
         let cgroup = self.cgroup.as_ref().map(|parent| parent.child(&name)).transpose()?;
-        // The same file as this process, even after an upgrade has replaced it.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("gm-worker").arg("--shepherd");
-        command.args(cgroup.iter().flat_map(|cgroup| ["--cgroup".as_ref(), cgroup.path()]));
-        let child = command.stdin(OwnedFd::from(theirs)).stdout(spool.share()?).spawn()?;
+        let (path, spool) = (cgroup.as_ref().map(|it| it.path().to_owned()), spool.share()?);
+        let started = match user {
+            Some(user) => usher::start(user, Part::Shepherd { cgroup: path }, Some(spool.as_fd())),
+            None => start_shepherd(path, spool).context("cannot start a shepherd"),
+        };
+        let (pid, ours) = started.inspect_err(|_| _ = cgroup.as_ref().map(Cgroup::destroy))?;
         self.slots.push(Slot {
-            pid: child.id().cast_signed(),
+            pid,
+            user: user.map(Into::into),
             channel: Channel::new(ours)?,
             cgroup,
             last_program: None,
@@ -172,7 +183,11 @@ impl Slots {
             }
             let stays = reusable && !slot.channel.is_closed();
             if !stays {
-                news.push(News::Gone { lost: slot.busy, cgroup: slot.cgroup.take() });
+                news.push(News::Gone {
+                    lost: slot.busy,
+                    cgroup: slot.cgroup.take(),
+                    user: slot.user.take(),
+                });
             }
             stays
         });
@@ -211,6 +226,16 @@ impl Slots {
             Ok::<_, ()>(matches!(process::reap(), Reaped::NoChildren).then_some(()))
         });
     }
+}
+
+fn start_shepherd(cgroup: Option<PathBuf>, spool: File) -> Result<(i32, UnixStream)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    // The same file as this process, even after an upgrade has replaced it.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gm-worker").arg("--shepherd");
+    command.args(cgroup.iter().flat_map(|path| ["--cgroup".as_ref(), path.as_path()]));
+    let child = command.stdin(OwnedFd::from(theirs)).stdout(spool).spawn()?;
+    Ok((child.id().cast_signed(), ours))
 }
 
 impl Slot {

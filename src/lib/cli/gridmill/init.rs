@@ -29,12 +29,18 @@ pub struct Options {
     /// The batch system, if the host has several or it is not found
     #[arg(long, value_name = "SYSTEM")]
     backend: Option<Backend>,
+    /// Set up one site for all users of this host instead, as root, in /var/lib/gridmill or --dir
+    #[arg(long, requires = "user", conflicts_with_all = ["ssh", "name", "backend"])]
+    shared: bool,
+    /// The account that the shared site runs as
+    #[arg(long, value_name = "ACCOUNT", requires = "shared")]
+    pub user: Option<String>,
 }
 
 pub fn init(mut control: Control, options: Options, console: &mut Console) -> Result<()> {
     let text = control.config_text()?;
     let config = control.parse_config(&text)?;
-    let Options { ssh, ssh_option, name, backend } = options;
+    let Options { ssh, ssh_option, name, backend, .. } = options;
     let host = ssh.as_deref().and_then(|host| host.rsplit('@').next());
     let label = host
         .map(|host| host.split('.').next().filter(|it| it.parse::<u8>().is_err()).unwrap_or(host));

@@ -7,6 +7,7 @@ mod probe;
 mod queues;
 mod rte;
 mod service;
+mod shared;
 mod status;
 
 use std::io::Write;
@@ -20,6 +21,7 @@ use crate::control::Control;
 use crate::job::{counted, printable};
 use crate::manager::Tenure;
 use crate::site::presence;
+use crate::sys::estate::Estate;
 use crate::wire::manager::Ask;
 
 /// Start, stop and look after the manager
@@ -139,6 +141,8 @@ enum Verb {
     /// Make this host the home of a control directory on a shared file system; stop the manager
     /// and the jobs on the old home first
     Adopt,
+    #[command(hide = true)]
+    Deputy,
 }
 
 impl super::Parse for Arguments {}
@@ -146,11 +150,18 @@ impl super::Parse for Arguments {}
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let open = || Control::open(&arguments.place.path()?);
     match arguments.verb {
+        Verb::Deputy => shared::deputy(),
+        Verb::Init(init::Options { user: Some(user), .. }) => {
+            shared::init(arguments.place.named(), &user, console)
+        }
         Verb::Init(options) => init::init(open()?, options, console),
         Verb::Login { queue } => init::login(open()?, &queue, console),
         Verb::Queues { json } => queues::queues(open()?, json, console),
         Verb::Rte { name, json } => rte::rte(&mut *arguments.place.open()?, name, json, console),
-        Verb::Start { at_boot } => service::start(open()?, at_boot, console),
+        Verb::Start { at_boot } => match Estate::at(&arguments.place.path()?) {
+            Some(estate) => shared::start(&estate, at_boot),
+            None => service::start(open()?, at_boot, console),
+        },
         Verb::Run { on_demand, detached } => {
             let tenure = match (on_demand, detached) {
                 (true, _) => Tenure::OnDemand,

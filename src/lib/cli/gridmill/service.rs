@@ -15,6 +15,7 @@ use crate::job::{State, counted};
 use crate::manager::{self, Tenure};
 use crate::site::{self, Action, Query, Selection, Site, presence};
 use crate::sys::channel::Channel;
+use crate::sys::estate::Estate;
 use crate::sys::lock::Lock;
 use crate::sys::wait::Signals;
 use crate::sys::{process, wait};
@@ -44,8 +45,17 @@ fn take_lock(control: &Control) -> Result<Option<Lock>> {
 
 pub fn run(path: &Path, tenure: Tenure) -> Result<()> {
     process::shed_inheritance()?;
-    let mut control = Control::open(path)?;
-    let lock = if tenure == Tenure::Foreground {
+    match Estate::at(path) {
+        Some(estate) => super::shared::run(&estate, tenure),
+        None => manage(Control::open(path)?, tenure, tenure == Tenure::Foreground),
+    }
+}
+
+/// A manager that does not take its lock has inherited it.
+pub fn manage(mut control: Control, tenure: Tenure, takes_lock: bool) -> Result<()> {
+    let is_served = control.estate().is_none() || crate::sys::usher::is_at_hand();
+    ensure!(is_served, "name the shared site's directory, not the control directory in it");
+    let lock = if takes_lock {
         make_ready(&mut control)?;
         let lock = take_lock(&control)?;
         lock.as_ref().map_or(Ok(()), |_| control.set_stopped(false))?;
@@ -61,6 +71,9 @@ pub fn run(path: &Path, tenure: Tenure) -> Result<()> {
     let lock = lock.with_context(|| {
         format!("a manager already runs for {}; `gridmill stop` stops it", control.root().display())
     })?;
+    if takes_lock && tenure != Tenure::Foreground {
+        nix::unistd::dup2_stderr(control.open_crash_log()?)?;
+    }
     manager::run(control, lock, tenure)
 }
 
@@ -129,7 +142,11 @@ fn await_worker(control: &Control) -> Result<Option<()>> {
 }
 
 fn running() -> Selection {
-    Selection { states: vec![State::Running, State::Suspended], ..Selection::default() }
+    Selection {
+        states: vec![State::Running, State::Suspended],
+        everyone: true,
+        ..Selection::default()
+    }
 }
 
 fn count_running(site: &mut dyn Site) -> Result<usize> {

@@ -12,7 +12,7 @@ use crate::job::{Change, Event, Job, JobId, Span, State, Task};
 use crate::site::presence::{self, Presence};
 use crate::site::{Acted, Action, Selection};
 use crate::sys::channel::Channel;
-use crate::sys::{self, files, wait};
+use crate::sys::{self, wait};
 use crate::wire::worker::{Control, ToWorker};
 
 /// How long `clean` waits for a running manager to remove the jobs' files.
@@ -24,7 +24,7 @@ impl Direct {
         action: Action,
         mut selection: Selection,
     ) -> Result<Acted> {
-        if selection.ids.is_empty() && selection.owners.is_empty() {
+        if selection.ids.is_empty() && selection.owners.is_empty() && !selection.everyone {
             selection.owners.push(self.caller.identity.clone());
         }
         let mut walk = self.walk(selection, matches!(action, Action::Rerun | Action::Clean))?;
@@ -65,10 +65,10 @@ impl Direct {
 
         if action == Action::Clean {
             // Here and not only in the scribe, which a full disk holds up.
-            for job in &acted.jobs {
-                let removed = files::remove_tree(&self.control.work_directory(*job));
-                acted.errors.extend(removed.err().map(|error| format!("{error:#}")));
-            }
+            let works =
+                acted.jobs.iter().filter_map(|job| Some((*job, &*chosen.get(job)?.job.class.user)));
+            let errors = self.control.remove_work(&Vec::from_iter(works), CLEAN_PATIENCE);
+            acted.errors.extend(errors.iter().map(|error| format!("{error:#}")));
             self.owes_upkeep |= !presence::is_running(&self.control);
             wait::until(CLEAN_PATIENCE, || -> Result<_> {
                 Ok((self.owes_upkeep || !has_room || self.control.applied()? >= head).then_some(()))

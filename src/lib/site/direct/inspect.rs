@@ -1,20 +1,15 @@
 //! One job in full, and its output.
 
-use std::fs::File;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
-
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::Direct;
 use super::list::Rows;
+use super::reader::{Reading, read_chunk};
 use crate::control::{Scope, Stored, TASKS_PER_FILE};
 use crate::describe::streams::{Earlier, Streams};
-use crate::job::{Bytes, Change, Event, Job, JobId, Span, State, Time};
-use crate::site::{Chunk, Detail, Step, Stream};
-use crate::sys::files::{self, PathContext};
+use crate::job::{Change, Event, Job, JobId, Span, State, Time};
+use crate::site::{Chunk, Detail, Reply, Step, Stream};
 
-const CHUNK_BYTES: u64 = 1 << 20;
 const FAILED_RUNS_SHOWN: usize = 20;
 
 impl Direct {
@@ -35,7 +30,12 @@ impl Direct {
         let node =
             stored.job.task(id.task).and_then(|task| task.placement()).map(|on| on.node.as_str());
         let node = node.filter(|node| !node.is_empty()).unwrap_or("%N");
-        Streams::of(&stored.accepted, id, node, &self.control.work_directory(id.job))
+        Streams::of(
+            &stored.accepted,
+            id,
+            node,
+            &self.control.work_directory(id.job, &stored.accepted.user),
+        )
     }
 
     fn expires(&self, job: &Job, id: JobId) -> Result<Option<Time>> {
@@ -130,7 +130,11 @@ impl Direct {
             Stream::Errors => read_chunk(&self.control.errors_path(id.job), offset)?,
             _ if latest == 0 => Chunk::default(),
             _ => {
-                read_chunk(aside.as_deref().filter(|aside| aside.exists()).unwrap_or(path), offset)?
+                let paths = aside.map(Into::into).into_iter().chain([sink.path.clone()]).collect();
+                match self.read_as(&stored.accepted.user, Reading::Stream { paths, offset })? {
+                    Reply::Read(chunk) => chunk,
+                    _ => bail!("the job's output was not read"),
+                }
             }
         };
         chunk.attempt = latest;
@@ -138,25 +142,6 @@ impl Direct {
         self.reading = Some((stored, span));
         Ok(chunk)
     }
-}
-
-/// Only a regular file is read; output that went to a device or a pipe is not ours to take.
-fn read_chunk(path: &Path, offset: u64) -> Result<Chunk> {
-    let metadata = files::optional(std::fs::metadata(path)).cannot("read", path)?;
-    let file = metadata.filter(|it| it.is_file()).map(|_| files::optional(File::open(path)));
-    let Some(file) = file.transpose().cannot("read", path)?.flatten() else {
-        return Ok(Chunk::default());
-    };
-    let metadata = file.metadata().cannot("read", path)?;
-    let mut bytes = vec![0; metadata.len().saturating_sub(offset).min(CHUNK_BYTES) as usize];
-    let length = file.read_at(&mut bytes, offset).cannot("read", path)?;
-    bytes.truncate(length);
-    Ok(Chunk {
-        bytes: Bytes(bytes),
-        file: Some((metadata.dev(), metadata.ino())),
-        size: metadata.len(),
-        ..Chunk::default()
-    })
 }
 
 /// None for the bookkeeping that would tell a person nothing.

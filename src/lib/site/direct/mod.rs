@@ -9,11 +9,14 @@ mod nodes;
 mod outputs;
 mod pool;
 mod publish;
+mod reader;
 mod route;
 mod rte;
 mod select;
 mod submit;
 mod watch;
+
+pub use reader::serve_reading;
 
 use std::time::Duration;
 
@@ -38,6 +41,7 @@ pub struct Direct {
     caller: Caller,
     listing: Option<list::Listing>,
     fetching: outputs::Fetching,
+    reader: reader::Reader,
     watch: watch::Watch,
     /// The job whose output was last read, and the tasks that it was read for.
     reading: Option<(Stored, Span)>,
@@ -74,6 +78,7 @@ impl Direct {
             caller,
             listing: None,
             fetching: outputs::Fetching::default(),
+            reader: reader::Reader::default(),
             watch,
             reading: None,
             owes_upkeep: false,

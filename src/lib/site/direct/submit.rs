@@ -16,6 +16,7 @@ use crate::job::{
 use crate::rte;
 use crate::site::presence::Presence;
 use crate::site::{Draft, Receipt, Submission};
+use crate::sys::account::Account;
 use crate::sys::{self, login};
 
 /// What a job with a clean environment still gets from its submitter, besides a plain `PATH`.
@@ -30,6 +31,9 @@ type EnvironmentKey = (bool, BTreeMap<String, Option<Bytes>>, Option<Bytes>, boo
 impl Direct {
     pub(in crate::site) fn submit(&mut self, submission: Submission) -> Result<Receipt> {
         let settings = self.recent_settings.take().map_or_else(|| self.settings(), Ok)?;
+        if let Some(estate) = self.control.estate() {
+            estate.admit(&estate.charter()?, &Account::named(&self.caller.account)?)?;
+        }
         if submission.jobs.iter().any(|draft| draft.description.resources.is_some()) {
             self.membership(false)?;
         }
@@ -90,6 +94,7 @@ impl Direct {
         let mut last_environment: Option<(EnvironmentKey, Digest)> = None;
         let (several, mut jobs) = (drafts.len() > 1, Vec::with_capacity(drafts.len()));
         let mut rtes = rte::Preparer::new(&settings.config, self.control.root());
+        rtes.submitter = self.control.estate().map(|_| (self.caller.account.as_str(), inherited));
         for Draft { mut description, mut program, mut remote_directory } in drafts {
             let mut rte = None;
             let mut check = || {

@@ -1,0 +1,101 @@
+//! The directory of a shared site, which belongs to root: where its parts are, and whom it serves.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::geteuid;
+
+use super::account::Account;
+use super::files::PathContext;
+use crate::config::Charter;
+
+/// That of the host, which commands use when they have no control directory of their own.
+pub const USUAL: &str = "/var/lib/gridmill";
+const CHARTER: &str = "shared.toml";
+
+#[derive(Clone, Debug)]
+pub struct Estate(PathBuf);
+
+impl Estate {
+    pub fn planned(root: &Path) -> Result<Estate> {
+        Ok(Estate(std::path::absolute(root).cannot("find", root)?))
+    }
+
+    /// None if the path is no shared site.
+    pub fn at(root: &Path) -> Option<Estate> {
+        Estate::planned(root).ok().filter(|it| it.charter_path().exists())
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn charter_path(&self) -> PathBuf {
+        self.0.join(CHARTER)
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.0.join("gridmill.toml")
+    }
+
+    pub fn control(&self) -> PathBuf {
+        self.0.join("control")
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.0.join("run/site.sock")
+    }
+
+    /// Private to that user.
+    pub fn work(&self, user: &str) -> PathBuf {
+        self.0.join("work").join(user)
+    }
+
+    /// Refuses one that anybody but root could have written.
+    pub fn charter(&self) -> Result<Charter> {
+        let path = self.charter_path();
+        let real = fs::canonicalize(&path).cannot("read", &path)?;
+        let work = fs::canonicalize(self.work("")).cannot("find", &self.work(""))?;
+        for level in real.ancestors().chain(work.ancestors()).chain(self.0.ancestors()) {
+            let metadata = fs::metadata(level).cannot("read", level)?;
+            let is_sticky = metadata.mode() & 0o1000 != 0 && level != work && level != self.0;
+            ensure!(
+                metadata.uid() == 0 && (metadata.mode() & 0o022 == 0 || is_sticky),
+                "{} must belong to root and be writable by nobody else, as a shared site is there",
+                level.display()
+            );
+        }
+        Charter::parse(&fs::read_to_string(&real).cannot("read", &path)?, &path.to_string_lossy())
+    }
+
+    /// Whether anything may be done as that account.
+    pub fn admit(&self, charter: &Charter, account: &Account) -> Result<()> {
+        let name = &account.name;
+        ensure!(!name.contains('/') && !name.starts_with('.'), "{name:?} cannot name a directory");
+        let verdict = charter.allows(name, account.uid.as_raw(), || account.groups());
+        verdict
+            .with_context(|| format!("{} lets no job run as {name}", self.charter_path().display()))
+    }
+
+    /// Whether this process is the site's account, which root becomes here for good.
+    pub fn enter(&self) -> Result<bool> {
+        let service = Account::named(&self.charter()?.user)?;
+        if geteuid().is_root() {
+            service.assume(service.uid)?;
+        }
+        Ok(geteuid() == service.uid)
+    }
+
+    pub fn must_enter(&self) -> Result<()> {
+        if !self.enter()? {
+            bail!(
+                "{} is a shared site; this needs root or {}",
+                self.0.display(),
+                self.charter()?.user
+            );
+        }
+        Ok(())
+    }
+}
