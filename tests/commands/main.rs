@@ -13,6 +13,7 @@ mod batch_setup;
 mod crashes;
 mod damage;
 mod dependencies;
+mod divided_host;
 mod example_backend;
 mod fetching;
 mod job_scripts;

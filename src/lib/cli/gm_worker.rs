@@ -29,6 +29,8 @@ pub struct Arguments {
     #[arg(long, hide = true)]
     shared: bool,
     #[arg(long, hide = true)]
+    part: Option<String>,
+    #[arg(long, hide = true)]
     usher: Option<PathBuf>,
 }
 
@@ -46,6 +48,6 @@ pub fn run(arguments: Arguments, _: &mut Console) -> Result<()> {
     if arguments.shepherd {
         worker::shepherd::run(own)
     } else {
-        worker::run(&arguments.cgroup, arguments.shared)
+        worker::run(&arguments.cgroup, arguments.part, arguments.shared)
     }
 }

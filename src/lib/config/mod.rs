@@ -6,6 +6,7 @@ mod export;
 mod info;
 mod limit;
 mod notices;
+mod part;
 mod policies;
 mod queue;
 mod resource;
@@ -14,7 +15,7 @@ mod socket;
 mod staging;
 mod values;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -27,6 +28,7 @@ pub use export::{Export, RecordFormat};
 pub use info::{Benchmarks, Info};
 pub use limit::{Consumers, Limit};
 pub use notices::{Hook, Mail, Program};
+pub use part::Part;
 pub use policies::Policies;
 pub use queue::Queue;
 pub use resource::{Policy, Reports, Resource, Source};
@@ -67,6 +69,7 @@ pub struct Config {
     pub rte_timeout: Period,
     pub rte: BTreeMap<String, RteSettings>,
     pub node: Node,
+    pub nodes: BTreeMap<String, Part>,
     pub socket: Socket,
     pub staging: Staging,
     pub cache: Cache,
@@ -106,6 +109,7 @@ impl Default for Config {
             rte_timeout: Period(30),
             rte: BTreeMap::new(),
             node: Node::default(),
+            nodes: BTreeMap::new(),
             socket: Socket::default(),
             staging: Staging::default(),
             cache: Cache::default(),
@@ -195,13 +199,7 @@ impl Config {
                 path.display()
             );
         }
-        ensure!(self.node.memory != Some(Megabytes(0)), "[node] memory must be more than 0");
-        let mut seen = BTreeSet::new();
-        for id in self.node.gpus.iter().flat_map(|list| &list.0) {
-            ensure!(!id.is_empty() && !id.contains([',', '\0']), "[node] gpus: {id:?} is no id");
-            ensure!(seen.insert(id), "[node] gpus: {id:?} is listed twice");
-        }
-        Ok(())
+        self.validate_nodes()
     }
 
     pub fn lifetime_s(&self) -> Option<u64> {

@@ -1,19 +1,25 @@
 //! `run/`: the locks, sockets and notices by which the running processes find each other.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::Control;
+use crate::sys::channel::Channel;
 use crate::sys::files::{self, PathContext};
 use crate::sys::lock::Lock;
 use crate::sys::wait;
 use crate::wire::manager::Notice;
-use crate::wire::worker::Spool;
+use crate::wire::worker::{Report, Spool};
 
 const LOOK_PATIENCE: Duration = Duration::from_secs(1);
+
+fn read_spool(path: &Path) -> Result<Spool> {
+    Ok(Spool::parse(&files::read_optional(path)?.unwrap_or_default()))
+}
 
 impl Control {
     fn manager_lock_path(&self) -> PathBuf {
@@ -43,8 +49,28 @@ impl Control {
         self.root.join("run/manager.sock")
     }
 
-    pub fn worker_socket(&self) -> PathBuf {
-        self.root.join("run/worker.sock")
+    /// `part` is the node's name, if the host is divided.
+    fn worker_path(&self, part: Option<&str>, kind: &str) -> PathBuf {
+        self.root.join(format!(
+            "run/worker.{}{kind}",
+            part.map(|it| format!("{it}.")).unwrap_or_default()
+        ))
+    }
+
+    pub fn worker_socket(&self, part: Option<&str>) -> PathBuf {
+        self.worker_path(part, "sock")
+    }
+
+    /// Those of all workers that there have been, whatever the configuration says now.
+    fn worker_paths(&self, kind: &str) -> impl Iterator<Item = PathBuf> {
+        let entries = fs::read_dir(self.root.join("run")).into_iter().flatten().flatten();
+        let entries =
+            entries.filter(|it| it.file_name().as_encoded_bytes().starts_with(b"worker."));
+        entries.map(|it| it.path()).filter(move |it| it.extension().is_some_and(|it| it == kind))
+    }
+
+    pub fn connect_to_workers(&self) -> Result<Vec<Channel>> {
+        self.worker_paths("sock").filter_map(|it| Channel::connect(&it).transpose()).collect()
     }
 
     fn notice_path(&self) -> PathBuf {
@@ -66,18 +92,18 @@ impl Control {
         let _ = fs::remove_file(self.notice_path());
     }
 
-    fn spool_path(&self) -> PathBuf {
-        self.root.join("run/worker.spool")
+    pub fn read_spool(&self, part: Option<&str>) -> Result<Spool> {
+        read_spool(&self.worker_path(part, "spool"))
     }
 
-    /// The results that the local worker had when it had no manager to tell.
-    pub fn read_spool(&self) -> Result<Spool> {
-        Ok(Spool::parse(&files::read_optional(&self.spool_path())?.unwrap_or_default()))
+    /// The results that the local workers had when they had no manager to tell.
+    pub fn spooled_results(&self) -> Result<Vec<Report>> {
+        self.worker_paths("spool").map(|it| Ok(read_spool(&it)?.results)).flatten_ok().collect()
     }
 
     /// The spool, for a new worker to inherit.
-    pub fn open_spool(&self) -> Result<File> {
-        let path = self.spool_path();
+    pub fn open_spool(&self, part: Option<&str>) -> Result<File> {
+        let path = self.worker_path(part, "spool");
         let is_new = !path.exists();
         let spool = files::private().write(true).open(&path).cannot("open", &path)?;
         if is_new {

@@ -19,9 +19,8 @@ use crate::job::{AttemptId, Cause, Event, Job, Outcome};
 use crate::pool::Update;
 use crate::schedule::{NodeIndex, NodeSpec, Scheduler, Situation};
 use crate::sys;
-use crate::wire::worker::{Begun, Report, Spool, ToWorker};
+use crate::wire::worker::{Begun, Report, ToWorker};
 
-const LOCAL: NodeIndex = 0;
 const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
 /// Bookings decay, and silent members lose their turn, with no change to the ledger.
 const POOL_TICK: Duration = Duration::from_millis(500);
@@ -36,15 +35,14 @@ pub struct Core {
     launcher: Launcher,
     /// By node.
     pub links: Vec<Link>,
-    local: LocalWorker,
+    locals: Vec<LocalWorker>,
     couriers: Couriers,
     carrier: Carrier,
     pub switches: Switches,
     /// As the control directory has them.
     job_limits: Vec<Limit>,
     disk_full: bool,
-    /// For the next turn: a departed worker's results, and starts that failed here.
-    spool: Option<Spool>,
+    /// For the next turn: starts that failed here.
     unlaunched: Vec<Report>,
 }
 
@@ -65,7 +63,7 @@ impl Core {
     pub fn load(
         control: &Control,
         config: &Config,
-        node: NodeSpec,
+        nodes: &[NodeSpec],
         waker: &Arc<EventFd>,
     ) -> Result<Core> {
         control.make_directories()?;
@@ -73,10 +71,17 @@ impl Core {
         drop(journal.lock()?);
         let view = control.sound_view(ALL_JOBS)?;
         let mut scheduler = Scheduler::new(config);
-        let hosts = [sys::host::name(), node.name.clone()].into_iter().dedup().collect();
-        scheduler.add_node(node.clone());
+        let hosts = nodes.iter().map(|node| {
+            let names = [sys::host::name(), node.name.clone()].into_iter().dedup();
+            (scheduler.add_node(node.clone()), names.collect())
+        });
+        let hosts = hosts.collect_vec();
         let mut engine = Engine::new(scheduler);
-        engine.account.hosts.insert(LOCAL, hosts);
+        engine.account.hosts.extend(hosts);
+        let local = |node: &NodeSpec| {
+            let part = config.nodes.contains_key(&node.name).then(|| node.name.clone());
+            LocalWorker::new(control, config.node.cgroup.clone(), part)
+        };
         let job_limits = control.job_limits()?;
         engine.account.job_limits.clone_from(&job_limits);
         let couriers = Couriers::start(control, config, &mut engine, waker)?;
@@ -87,15 +92,14 @@ impl Core {
             journal,
             engine,
             position,
-            launcher: Launcher::new(control, node, config.node.kill_grace.0),
-            links: vec![Link::default()],
-            local: LocalWorker::new(control, config.node.cgroup.clone()),
+            launcher: Launcher::new(control, nodes, config.node.kill_grace.0),
+            links: nodes.iter().map(|_| Link::default()).collect(),
+            locals: nodes.iter().map(local).collect(),
             couriers,
             carrier: Carrier::start(control, config, waker)?,
             switches: control.switches()?,
             job_limits,
             disk_full: false,
-            spool: None,
             unlaunched: Vec::new(),
         })
     }
@@ -104,8 +108,14 @@ impl Core {
     pub fn deadline(&self) -> Option<Instant> {
         let now = Instant::now();
         let deadlines = [
-            (self.spool.is_some() || !self.unlaunched.is_empty()).then_some(now),
-            self.links[LOCAL].channel.is_none().then_some(self.local.next_try),
+            (self.locals.iter().any(|it| it.legacy.is_some()) || !self.unlaunched.is_empty())
+                .then_some(now),
+            self.links
+                .iter()
+                .zip(&self.locals)
+                .filter(|it| it.0.channel.is_none())
+                .map(|it| it.1.next_try)
+                .min(),
             self.disk_full.then_some(now + FULL_DISK_RETRY),
             self.engine.account.needs_ticks().then_some(now + POOL_TICK),
             self.engine.next_timer().and_then(|time| now.checked_add(time.since(sys::now()))),
@@ -139,8 +149,8 @@ impl Core {
         observe(engine, locked.head())?;
 
         let now = sys::now();
-        if let Some(spool) = self.spool.take() {
-            engine.inherit(LOCAL, spool, now);
+        for (node, local) in self.locals.iter_mut().enumerate() {
+            local.legacy.take().into_iter().for_each(|spool| engine.inherit(node, spool, now));
         }
         self.unlaunched.drain(..).for_each(|report| engine.end(report));
         for (node, link) in self.links.iter_mut().enumerate() {
@@ -205,7 +215,7 @@ impl Core {
             .filter_map(|link| link.channel.as_mut())
             .for_each(|channel| channel.flush());
         self.carrier.act(&mut self.engine, &mut self.launcher);
-        self.keep_local_worker();
+        (0..self.locals.len()).for_each(|node| self.keep_local_worker(node));
     }
 
     /// Gives the attempt's outcome if it cannot be started.
@@ -214,7 +224,7 @@ impl Core {
         match order {
             Order::Start { attempt, follows } => {
                 let on = self.engine.task(attempt)?.1.placement()?;
-                match self.launcher.start(attempt, on, follows) {
+                match self.launcher.start(attempt, on, node, follows) {
                     Ok(start) => link.post_start(start),
                     Err(error) => {
                         return Some((
@@ -240,24 +250,24 @@ impl Core {
         None
     }
 
-    fn keep_local_worker(&mut self) {
-        let link = &mut self.links[LOCAL];
+    fn keep_local_worker(&mut self, node: NodeIndex) {
+        let (link, local) = (&mut self.links[node], &mut self.locals[node]);
         if link.greeted.is_some() {
-            return self.local.has_answered();
+            return local.has_answered();
         }
-        if link.channel.is_some() || Instant::now() < self.local.next_try {
+        if link.channel.is_some() || Instant::now() < local.next_try {
             return;
         }
-        match self.local.contact() {
+        match local.contact() {
             Ok(Contact::Linked(channel)) => {
                 link.attach(channel, self.control.site_id());
-                if self.local.keeps_failing() {
+                if local.keeps_failing() {
                     let log = self.control.crash_log_path();
                     link.fault
                         .get_or_insert(format!("gm-worker keeps ending; see {}", log.display()));
                 }
             }
-            Ok(Contact::Gone(spool)) => self.spool = Some(spool),
+            Ok(Contact::Gone(spool)) => local.legacy = Some(spool),
             Err(error) => {
                 let fault = format!("{error:#}");
                 if link.fault.as_ref() != Some(&fault) {
@@ -272,6 +282,10 @@ impl Core {
     pub fn has_heard_from_all(&self) -> bool {
         self.links.iter().all(|link| link.greeted.is_some() || link.fault.is_some())
             && !self.engine.account.is_joining()
+    }
+
+    pub fn nodes_are_empty(&self) -> bool {
+        self.engine.scheduler.situation().nodes.iter().all(|node| node.jobs.is_empty())
     }
 
     pub fn results_can_wait(&self) -> bool {

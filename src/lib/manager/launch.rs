@@ -14,7 +14,7 @@ use crate::job::{
     Accepted, AttemptId, Bytes, Digest, GRANT_VARIABLES, Input, JobId, Output, Placement,
 };
 use crate::rte;
-use crate::schedule::NodeSpec;
+use crate::schedule::{NodeIndex, NodeSpec};
 use crate::wire::worker::{self, Program, Start};
 
 /// The variables that a job is given. One submitted from inside another must not inherit them.
@@ -52,7 +52,7 @@ pub struct Declared {
 
 pub struct Launcher {
     control: Control,
-    node: NodeSpec,
+    nodes: Vec<NodeSpec>,
     kill_grace_s: u64,
     /// Seen in the journal a moment ago, so that a job that starts at once is not read back.
     fresh: HashMap<u64, Accepted>,
@@ -77,9 +77,16 @@ fn is_own(name: &[u8]) -> bool {
 }
 
 impl Launcher {
-    pub fn new(control: &Control, node: NodeSpec, kill_grace_s: u64) -> Launcher {
+    pub fn new(control: &Control, nodes: &[NodeSpec], kill_grace_s: u64) -> Launcher {
         let (fresh, arrays, environment) = Default::default();
-        Launcher { control: control.clone(), node, kill_grace_s, fresh, arrays, environment }
+        Launcher {
+            control: control.clone(),
+            nodes: nodes.into(),
+            kill_grace_s,
+            fresh,
+            arrays,
+            environment,
+        }
     }
 
     pub fn remember(&mut self, job: u64, accepted: Accepted) {
@@ -96,13 +103,24 @@ impl Launcher {
         self.environment = Some((Digest::of(&content), content));
     }
 
+    /// Then a job on any node of the host could see them.
+    fn has_gpus(&self) -> bool {
+        self.nodes.iter().any(|node| !node.gpus.is_empty())
+    }
+
     pub fn forget(&mut self, job: u64) {
         self.arrays.remove(&job);
     }
 
-    /// For the local node.
-    pub fn start(&mut self, attempt: AttemptId, on: &Placement, follows: bool) -> Result<Start> {
-        let (prepared, node) = (self.prepared(attempt.id)?, &self.node);
+    /// For a local node.
+    pub fn start(
+        &mut self,
+        attempt: AttemptId,
+        on: &Placement,
+        node: NodeIndex,
+        follows: bool,
+    ) -> Result<Start> {
+        let (prepared, node) = (self.prepared(attempt.id)?, &self.nodes[node]);
         let description = &prepared.accepted.description;
         let cores = if description.exclusive { node.cores } else { description.shape().cores };
         let mut start =
@@ -111,7 +129,7 @@ impl Launcher {
         start.variables.extend(expected.iter().map(|it| variable(it.name, &it.value.0)));
         start.variables.push(worker::marker(self.control.site_id(), attempt).as_str().into());
         start.variables.extend(start.directory.iter().map(|it| variable("PWD", &it.0)));
-        if !node.gpus.is_empty() {
+        if self.has_gpus() {
             start.variables.push(variable(VISIBLE_GPUS, on.gpus.join(",")));
         }
         Ok(start)
@@ -249,11 +267,12 @@ impl Launcher {
                 Some(same) => same,
                 None => (accepted.environment, self.control.read_blob(accepted.environment)?),
             };
+        let has_gpus = self.has_gpus();
         let is_replaced = |name: &[u8]| {
             is_own(name)
                 || (name == b"PWD" && description.has_own_directory())
                 || directives::variable_names(description).any(|own| own.as_bytes() == name)
-                || (name == VISIBLE_GPUS.as_bytes() && !self.node.gpus.is_empty())
+                || (name == VISIBLE_GPUS.as_bytes() && has_gpus)
         };
         let entries = self.environment.insert(stored).1.split(|byte| *byte == 0);
         let exported = entries.clone().filter(|it| !it.is_empty() && !it.contains(&b'='));

@@ -1,4 +1,4 @@
-//! Reaching this host's worker, and starting one when there is none.
+//! Reaching the worker of a local node, and starting one when there is none.
 
 use std::os::fd::OwnedFd;
 use std::process::Command;
@@ -24,6 +24,10 @@ pub enum Contact {
 pub struct LocalWorker {
     control: Control,
     cgroup: Cgroup,
+    /// Its node's name, if the host is divided.
+    part: Option<String>,
+    /// For the next turn: what it left when it went.
+    pub legacy: Option<Spool>,
     spool_was_read: bool,
     /// How many times in a row it has been reached or started without then answering.
     tries: u32,
@@ -31,9 +35,17 @@ pub struct LocalWorker {
 }
 
 impl LocalWorker {
-    pub fn new(control: &Control, cgroup: Cgroup) -> LocalWorker {
+    pub fn new(control: &Control, cgroup: Cgroup, part: Option<String>) -> LocalWorker {
         let control = control.clone();
-        LocalWorker { control, cgroup, spool_was_read: false, tries: 0, next_try: Instant::now() }
+        LocalWorker {
+            control,
+            cgroup,
+            part,
+            legacy: None,
+            spool_was_read: false,
+            tries: 0,
+            next_try: Instant::now(),
+        }
     }
 
     pub fn has_answered(&mut self) {
@@ -46,12 +58,12 @@ impl LocalWorker {
 
     /// The caller commits between calls.
     pub fn contact(&mut self) -> Result<Contact> {
-        let socket = self.control.worker_socket();
+        let socket = self.control.worker_socket(self.part.as_deref());
         let mut link = Channel::connect(&socket);
         if let Ok(None) = link
             && !std::mem::replace(&mut self.spool_was_read, true)
         {
-            let spool = self.control.read_spool();
+            let spool = self.control.read_spool(self.part.as_deref());
             self.spool_was_read = spool.is_ok();
             return spool.map(Contact::Gone).inspect_err(|_| self.back_off());
         }
@@ -71,12 +83,13 @@ impl LocalWorker {
     }
 
     fn start(&self) -> Result<()> {
-        let spool = self.control.open_spool()?;
+        let spool = self.control.open_spool(self.part.as_deref())?;
         spool.set_len(0)?;
-        let listener = channel::listen(&self.control.worker_socket())?;
+        let listener = channel::listen(&self.control.worker_socket(self.part.as_deref()))?;
         let mut command = Command::new(process::sibling("gm-worker"));
         command.arg("--cgroup").arg(self.cgroup.to_string()).env_remove(MARKER_VARIABLE);
         command.stdin(OwnedFd::from(listener)).stdout(spool).stderr(self.control.open_crash_log()?);
+        command.args(self.part.iter().flat_map(|it| ["--part", it]));
         usher::pass_on(&mut command);
         process::detach(command)
     }

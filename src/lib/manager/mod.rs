@@ -90,7 +90,7 @@ fn survey(control: &Control) -> Result<(Config, Notice)> {
         version: env!("CARGO_PKG_VERSION").into(),
         user: (nix::unistd::geteuid().as_raw(), host::user().into()),
         config: text,
-        node: hardware::node(&config.node, true),
+        nodes: hardware::nodes(&config, true),
         logout_warning: control.estate().is_none().then(login::logout_warning).flatten(),
     };
     Ok((config, notice))
@@ -158,7 +158,7 @@ impl Manager {
         // The old one goes first, so that its memory and its link are free.
         self.fail(String::new());
         let loaded =
-            Core::load(&self.control, &self.config, self.notice.node.clone(), &self.chores.waker);
+            Core::load(&self.control, &self.config, &self.notice.nodes, &self.chores.waker);
         let membership = Membership::of(self.control.pool_home(self.config.clone()));
         match loaded
             .and_then(|mut core| self.liaison.begin(membership, &mut core.engine).map(|()| core))
@@ -188,6 +188,12 @@ impl Manager {
                     "queue {name} has jobs in its batch system, so it must keep its backend, ssh, directory and file_transfer; `gridmill pause`, and reload once they have ended"
                 );
             }
+            let keeps_nodes = self.config.nodes.keys().all(|it| config.nodes.contains_key(it))
+                && self.config.nodes.is_empty() == config.nodes.is_empty();
+            ensure!(
+                keeps_nodes || self.core.as_ref().is_ok_and(Core::nodes_are_empty),
+                "jobs run on the nodes that [nodes] would replace; `gridmill pause`, and reload once they have ended"
+            );
             Ok((config, notice))
         });
         let (config, notice) = surveyed.inspect_err(|error| {

@@ -97,8 +97,9 @@ pub fn ask(control: &Control, question: &Ask, patience: Duration) -> Result<Opti
     }
 }
 
-/// Has the local worker cancel whatever it runs. False if there is no worker.
+/// Has the local workers cancel whatever they run. False if there is none.
 pub fn cancel_all_on_worker(control: &Control) -> Result<bool> {
-    let worker = Channel::connect(&control.worker_socket())?;
-    Ok(worker.map(|mut worker| worker.send(&ToWorker::CancelAll)).is_some())
+    let mut workers = control.connect_to_workers()?;
+    workers.iter_mut().for_each(|worker| worker.send(&ToWorker::CancelAll));
+    Ok(!workers.is_empty())
 }

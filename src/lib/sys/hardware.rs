@@ -10,8 +10,25 @@ use crate::schedule::NodeSpec;
 /// Without persistence mode, the driver takes seconds to wake each device.
 const NVIDIA_PATIENCE: Duration = Duration::from_secs(30);
 
-/// The local node: as configured, and detected where it is not.
-pub fn node(configured: &config::Node, detect_gpus: bool) -> NodeSpec {
+/// The local nodes, of which there is at least one.
+pub fn nodes(config: &config::Config, detect_gpus: bool) -> Vec<NodeSpec> {
+    let all_cores: u64 = config.nodes.values().map(|it| u64::from(it.cores.get())).sum();
+    let part = |(name, part): (&String, &config::Part)| NodeSpec {
+        name: name.clone(),
+        cores: part.cores.get(),
+        memory_mb: part
+            .memory
+            .map_or_else(|| memory_mb() * u64::from(part.cores.get()) / all_cores, |it| it.0),
+        gpus: part.gpus.clone().map(|it| it.0).unwrap_or_default(),
+    };
+    match config.nodes.is_empty() {
+        true => vec![node(&config.node, detect_gpus)],
+        false => config.nodes.iter().map(part).collect(),
+    }
+}
+
+/// The undivided host: as configured, and detected where it is not.
+fn node(configured: &config::Node, detect_gpus: bool) -> NodeSpec {
     NodeSpec {
         name: configured.name.clone().unwrap_or_else(host::name),
         cores: configured.cores.map_or_else(cores, u32::from),

@@ -80,7 +80,7 @@ pub struct Notice {
     pub user: (u32, String),
     /// The text of the configuration in force.
     pub config: String,
-    pub node: NodeSpec,
+    pub nodes: Vec<NodeSpec>,
     /// Set if this host will kill the manager and its jobs at logout.
     pub logout_warning: Option<String>,
 }

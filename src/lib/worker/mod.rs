@@ -61,7 +61,7 @@ struct Worker {
     leaving: bool,
 }
 
-pub fn run(cgroup: &Cgroup, is_shared: bool) -> Result<()> {
+pub fn run(cgroup: &Cgroup, part: Option<String>, is_shared: bool) -> Result<()> {
     process::shed_inheritance_above(if is_shared { usher::INHERITED } else { 2 })?;
     is_shared.then(usher::inherit).transpose()?;
     let signals =
@@ -78,7 +78,7 @@ pub fn run(cgroup: &Cgroup, is_shared: bool) -> Result<()> {
         manager: None,
         visitors: Vec::new(),
         last_program: None,
-        slots: Slots::new(cgroup),
+        slots: Slots::new(cgroup, part),
         sweeper: Sweeper::default(),
         followers: VecDeque::new(),
         results: BTreeMap::new(),

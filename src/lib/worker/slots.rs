@@ -53,6 +53,8 @@ pub enum News {
 pub struct Slots {
     slots: Vec<Slot>,
     cgroup: Option<Cgroup>,
+    /// Tells its cgroups from those of the host's other nodes.
+    part: String,
     made: u64,
     suspended: BTreeSet<AttemptId>,
     warning: Option<String>,
@@ -60,7 +62,8 @@ pub struct Slots {
 }
 
 impl Slots {
-    pub fn new(setting: &config::Cgroup) -> Slots {
+    pub fn new(setting: &config::Cgroup, part: Option<String>) -> Slots {
+        let part = part.map(|name| name + "+").unwrap_or_default();
         let path = match setting {
             config::Cgroup::Auto => cgroup::delegated(),
             config::Cgroup::Off => None,
@@ -68,7 +71,7 @@ impl Slots {
         };
         let cgroup = path.map(Cgroup::at);
         match cgroup.as_ref().map_or(Ok(()), Cgroup::prepare) {
-            Ok(()) => Slots { cgroup, ..Slots::default() },
+            Ok(()) => Slots { cgroup, part, ..Slots::default() },
             Err(error) => {
                 let warning = Some(format!("jobs run without cgroups: {error:#}"));
                 Slots { warning, ..Slots::default() }
@@ -84,7 +87,7 @@ impl Slots {
     pub fn stale_cgroups(&self, site: &str) -> Vec<Cgroup> {
         self.cgroup
             .iter()
-            .flat_map(|parent| parent.children_named(&format!("slot-{site}-")))
+            .flat_map(|parent| parent.children_named(&format!("slot-{site}-{}", self.part)))
             .collect()
     }
 
@@ -121,7 +124,7 @@ impl Slots {
 
     fn hire(&mut self, site: &str, spool: &Spool, user: Option<&str>) -> Result<usize> {
         self.made += 1;
-        let name = format!("slot-{site}-{}-{}", std::process::id(), self.made);
+        let name = format!("slot-{site}-{}{}-{}", self.part, std::process::id(), self.made);
         let cgroup = self.cgroup.as_ref().map(|parent| parent.child(&name)).transpose()?;
         let (path, spool) = (cgroup.as_ref().map(|it| it.path().to_owned()), spool.share()?);
         let started = match user {

@@ -137,7 +137,7 @@ fn stop_manager(control: &Control) -> Result<()> {
 /// A worker with no job leaves with its manager. None if it has stayed.
 fn await_worker(control: &Control) -> Result<Option<()>> {
     wait::until(Duration::from_secs(2), || {
-        Ok(Channel::connect(&control.worker_socket())?.is_none().then_some(()))
+        Ok(control.connect_to_workers()?.is_empty().then_some(()))
     })
 }
 

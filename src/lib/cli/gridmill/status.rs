@@ -94,11 +94,18 @@ pub fn status(control: &Control, json: bool, console: &mut Console) -> Result<()
 
 pub fn config(control: &Control, json: bool, console: &mut Console) -> Result<()> {
     let mut config = control.parse_config(&control.config_text()?)?;
-    let node = hardware::node(&config.node, true);
     config.name = Some(Membership::of(control.pool_home(config.clone())).cluster.to_string());
-    (config.node.name, config.node.cores) = (Some(node.name), node.cores.try_into().ok());
-    (config.node.memory, config.node.gpus) =
-        (Some(Megabytes(node.memory_mb)), Some(GpuList(node.gpus)));
+    for node in hardware::nodes(&config, true) {
+        let sizes = (Some(Megabytes(node.memory_mb)), Some(GpuList(node.gpus)));
+        match config.nodes.get_mut(&node.name) {
+            Some(part) => (part.memory, part.gpus) = sizes,
+            None => {
+                (config.node.name, config.node.cores) =
+                    (Some(node.name), node.cores.try_into().ok());
+                (config.node.memory, config.node.gpus) = sizes;
+            }
+        }
+    }
     if json {
         Ok(console.json(&config)?)
     } else {

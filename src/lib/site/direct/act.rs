@@ -122,19 +122,19 @@ impl Direct {
 
     /// Does the manager's part for requests that take nothing from other jobs.
     fn tell_worker<'a>(&self, jobs: impl Iterator<Item = &'a Job>) -> Result<()> {
-        let Some(mut worker) = Channel::connect(&self.control.worker_socket())? else {
-            return Ok(());
-        };
+        // Those that do not have an attempt ignore word of it.
+        let mut workers = self.control.connect_to_workers()?;
         for (attempt, task) in jobs.flat_map(Job::live_attempts) {
-            if task.cancelling {
-                worker.post(&ToWorker::Control(attempt, Control::Cancel));
-            } else if task.state == State::Suspended {
-                worker.post(&ToWorker::Control(attempt, Control::Suspend));
-            }
+            let control = match task.state {
+                _ if task.cancelling => Control::Cancel,
+                State::Suspended => Control::Suspend,
+                _ => continue,
+            };
+            workers.iter_mut().for_each(|it| it.post(&ToWorker::Control(attempt, control)));
         }
         wait::until(Duration::from_secs(1), || -> Result<_> {
-            worker.flush();
-            Ok((!worker.has_unsent()).then_some(()))
+            workers.iter_mut().for_each(Channel::flush);
+            Ok((!workers.iter().any(Channel::has_unsent)).then_some(()))
         })?;
         Ok(())
     }

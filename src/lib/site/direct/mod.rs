@@ -64,9 +64,9 @@ struct Settings {
 }
 
 impl Settings {
-    fn node(&self, detect_gpus: bool) -> NodeSpec {
-        let published = self.notice.as_ref().map(|notice| notice.node.clone());
-        published.unwrap_or_else(|| hardware::node(&self.config.node, detect_gpus))
+    fn nodes(&self, detect_gpus: bool) -> Vec<NodeSpec> {
+        let published = self.notice.as_ref().map(|notice| notice.nodes.clone());
+        published.unwrap_or_else(|| hardware::nodes(&self.config, detect_gpus))
     }
 }
 
@@ -149,7 +149,7 @@ impl Direct {
         if control.is_guest() || !control.is_stopped() {
             return Ok(());
         }
-        let results = control.read_spool()?.results;
+        let results = control.spooled_results()?;
         let numbers = results.iter().map(|report| report.attempt.id.job);
         let Some((first, last)) = numbers.clone().min().zip(numbers.max()) else { return Ok(()) };
         let mut view = control.sound_view(first..=last)?;

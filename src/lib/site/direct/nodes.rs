@@ -29,10 +29,11 @@ impl Direct {
     /// With no manager to ask, the load is worked out from the jobs.
     pub(super) fn nodes_by_jobs(&self, settings: &Settings) -> Result<Vec<NodeRow>> {
         let mut scheduler = Scheduler::new(&settings.config);
-        let node = scheduler.add_node(settings.node(true));
+        settings.nodes(true).into_iter().for_each(|node| _ = scheduler.add_node(node));
         self.control.sound_view(ALL_JOBS)?.for_each(false, |job| {
             for (attempt, task) in job.live_attempts().filter(|(_, task)| !task.is_assigned()) {
                 let Some(on) = task.placement().filter(|on| on.batch.is_none()) else { continue };
+                let node = scheduler.find_node(&on.node).unwrap_or(0);
                 scheduler.book(attempt, &job.class.shape, &Spot::of(&job.class, on, node), None);
                 if task.state == State::Suspended {
                     scheduler.suspend(attempt, node, false, None);

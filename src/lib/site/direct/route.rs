@@ -75,7 +75,7 @@ impl Direct {
 pub(super) fn fit<'a>(
     job: &mut Description,
     config: &'a Config,
-    node: &NodeSpec,
+    nodes: &[NodeSpec],
     claim: &Claim,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<&'a Queue>> {
@@ -113,9 +113,9 @@ pub(super) fn fit<'a>(
         // Each is tried with its own defaults until one takes the job.
         let before = (job.cores, job.memory_mb, job.wall_time_s, job.gpus, job.requeue);
         if taken.is_empty() {
-            fill_in(job, queue, node);
+            fill_in(job, queue, nodes);
         }
-        match admit(job, name, queue, node, claim) {
+        match admit(job, name, queue, nodes, claim) {
             Ok(()) => taken.push(name.to_owned()),
             Err(error) => {
                 (job.cores, job.memory_mb, job.wall_time_s, job.gpus, job.requeue) = before;
@@ -131,9 +131,9 @@ pub(super) fn fit<'a>(
     Ok(queues)
 }
 
-fn fill_in(job: &mut Description, queue: &Queue, node: &NodeSpec) {
+fn fill_in(job: &mut Description, queue: &Queue, nodes: &[NodeSpec]) {
     queue.fill_in(job);
-    let all = if queue.is_batch() { None } else { Some(node.memory_mb) };
+    let all = nodes.iter().filter(|_| !queue.is_batch()).map(|it| it.memory_mb).max();
     if job.memory_mb == Some(0) {
         job.memory_mb = all.into_iter().chain(queue.max_memory.map(|it| it.0)).min().or(Some(0));
     }
@@ -143,7 +143,7 @@ fn admit(
     job: &Description,
     name: &str,
     queue: &Queue,
-    node: &NodeSpec,
+    nodes: &[NodeSpec],
     claim: &Claim,
 ) -> Result<()> {
     claim.check(queue).or_else(|why| bail!("queue {name} refuses the job: {why}"))?;
@@ -158,11 +158,16 @@ fn admit(
             job.memory_mb != Some(0),
             "queue {name} must come first for a job that asks for all of a node's memory"
         );
-        if let Some(why) = node.too_small_for(&shape) {
-            bail!("the job can never run: it {why}");
-        }
+        let fitting = nodes.iter().filter(|node| node.too_small_for(&shape).is_none());
+        let Some(cores) = fitting.map(|node| node.cores).max() else {
+            let largest = nodes.iter().max_by_key(|it| (it.cores, it.memory_mb));
+            bail!(
+                "the job can never run: it {}",
+                largest.and_then(|it| it.too_small_for(&shape)).unwrap_or_default()
+            );
+        };
         if shape.exclusive {
-            shape.cores = node.cores;
+            shape.cores = cores;
         }
     }
     queue.admit(&shape).or_else(|why| bail!("queue {name} refuses the job: it {why}"))

@@ -87,7 +87,7 @@ impl Direct {
         let queues = settings.config.queue.values();
         let wants_gpus = drafts.iter().any(|draft| draft.description.gpus.is_some())
             || queues.into_iter().any(|queue| queue.default_gpus.is_some());
-        let node = settings.node(wants_gpus);
+        let nodes = settings.nodes(wants_gpus);
         let mut parents = Parents::new(self, &drafts)?;
         let mut blobs = BTreeMap::new();
         let mut keep = |blob: Blob| blobs.entry(blob.digest).or_insert(blob).digest;
@@ -104,7 +104,7 @@ impl Direct {
                 let (account, warnings) = (&self.caller.account, &mut requests.warnings);
                 aftercare::fit(&mut description, &settings.config, account, warnings);
                 let queues =
-                    route::fit(&mut description, &settings.config, &node, &claim, warnings)?;
+                    route::fit(&mut description, &settings.config, &nodes, &claim, warnings)?;
                 rte = setup.map(Box::new);
                 // The submitter's PATH or LD_PRELOAD must not choose what such a queue runs.
                 let is_limited = queues.iter().any(|queue| queue.allowed_rtes.is_some());
@@ -120,7 +120,8 @@ impl Direct {
                 make_array_of_lines(&mut description)?;
                 parents.check(&mut description, jobs.len())?;
                 let is_local = queues.iter().any(|queue| !queue.is_batch());
-                let whole_node = if is_local { node.cores } else { description.shape().cores };
+                let largest = nodes.iter().filter(|_| is_local).map(|it| it.cores).max();
+                let whole_node = largest.unwrap_or(description.shape().cores);
                 let is_slurm = queues.iter().all(|queue| queue.backend == Backend::Slurm);
                 requests.settle(self, settings, &mut description, whole_node, is_slurm)
             };
