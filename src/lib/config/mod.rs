@@ -4,6 +4,7 @@ mod batch;
 mod export;
 mod info;
 mod limit;
+mod mcs;
 mod notices;
 mod policies;
 mod queue;
@@ -23,6 +24,7 @@ pub use batch::{Backend, MemoryPer, MemoryUnit, Rate};
 pub use export::{Export, RecordFormat};
 pub use info::{Benchmarks, Info};
 pub use limit::{Consumers, Limit};
+pub use mcs::{Mcs, McsParameters, McsPlugin, PrivateData};
 pub use notices::{Hook, Mail, Program};
 pub use policies::Policies;
 pub use queue::Queue;
@@ -62,6 +64,8 @@ pub struct Config {
     /// For stage 0 of one script.
     pub rte_timeout: Period,
     pub rte: BTreeMap<String, RteSettings>,
+    pub private_data: Vec<PrivateData>,
+    pub mcs: Mcs,
     pub node: Node,
     pub staging: Staging,
     pub cache: Cache,
@@ -100,6 +104,8 @@ impl Default for Config {
             default_rtes: Vec::new(),
             rte_timeout: Period(30),
             rte: BTreeMap::new(),
+            private_data: Vec::new(),
+            mcs: Mcs::default(),
             node: Node::default(),
             staging: Staging::default(),
             cache: Cache::default(),
@@ -137,6 +143,20 @@ pub fn check_name(name: &str) -> Result<()> {
 impl Config {
     /// `origin` names the file in errors.
     pub fn parse(text: &str, origin: &str) -> Result<Config> {
+        let config = Config::parse_unenforced(text, origin)?;
+        // NOT ENFORCED YET: the one place that refuses labels and private data, since a site that
+        // sets them must not believe that its users are kept apart.
+        let unenforced = [
+            ("[mcs] plugin", config.mcs.plugin != McsPlugin::None),
+            ("private_data", !config.private_data.is_empty()),
+        ];
+        let keys = unenforced.iter().filter(|it| it.1).map(|it| it.0).join(" and ");
+        ensure!(keys.is_empty(), "{origin}: {keys}: this version does not enforce it; remove it");
+        Ok(config)
+    }
+
+    /// Like [`Config::parse`], but takes the settings that this version cannot act on.
+    pub fn parse_unenforced(text: &str, origin: &str) -> Result<Config> {
         let mut config: Config = toml::from_str(text).map_err(|error| {
             let message = error.message();
             let message = reword_unknown_key(message).unwrap_or_else(|| message.to_owned());
@@ -164,6 +184,7 @@ impl Config {
             let checked = check_resource_name(name).and_then(|()| resource.validate());
             checked.with_context(|| format!("[resource.{name:.80}]"))?;
         }
+        self.mcs.validate(&self.private_data).context("[mcs]")?;
         self.staging.validate().context("[staging]")?;
         self.cache.validate().context("[cache]")?;
         self.info.validate().context("[info]")?;
