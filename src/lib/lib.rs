@@ -29,6 +29,7 @@ mod wire;
 mod schedule;
 
 mod describe;
+mod import;
 mod ledger;
 
 mod config;

@@ -2,6 +2,7 @@
 
 mod boot;
 mod cache;
+mod import;
 mod init;
 mod probe;
 mod queues;
@@ -40,6 +41,7 @@ const EXAMPLES: &str = "\
 Examples:
   gridmill status
   gridmill init --ssh login.example.org
+  gridmill import /etc/arc.conf
   gridmill start --at-boot
   gridmill stop && gridmill start";
 
@@ -49,6 +51,11 @@ enum Verb {
     ///
     /// The queue becomes the default, unless the file names one.
     Init(init::Options),
+    /// Turn an arc.conf, or the MCS lines of a slurm.conf, into gridmill.toml
+    ///
+    /// The result is printed. Each option that was not carried over, or only in part, is listed on
+    /// standard error and in comments at the end, with its line and the reason.
+    Import(import::Options),
     /// Open the ssh connection of a queue, answering whatever the site asks
     ///
     /// The manager opens it by itself if that needs no password or code, and never tries again once
@@ -147,6 +154,7 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let open = || Control::open(&arguments.place.path()?);
     match arguments.verb {
         Verb::Init(options) => init::init(open()?, options, console),
+        Verb::Import(options) => import::import(&arguments.place, options, console),
         Verb::Login { queue } => init::login(open()?, &queue, console),
         Verb::Queues { json } => queues::queues(open()?, json, console),
         Verb::Rte { name, json } => rte::rte(&mut *arguments.place.open()?, name, json, console),
