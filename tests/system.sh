@@ -17,6 +17,7 @@ venv=$PWD/target/snakemake
 htcondor=$PWD/target/htcondor
 apptainer=$PWD/target/apptainer
 seaweedfs=$PWD/target/seaweedfs
+arc_reference=$PWD/target/arc.conf.reference
 
 # In a subshell, so that its trap fires as soon as it is done.
 apt_install() (
@@ -50,6 +51,18 @@ if [[ $(cat "$venv/installed" 2>/dev/null) != "${snakemake[*]}" ]]; then
     /usr/bin/python3 -m venv --clear "$venv"
     "$venv/bin/pip" install --quiet --disable-pip-version-check "${snakemake[@]}"
     echo "${snakemake[*]}" >"$venv/installed"
+fi
+
+# One file is wanted from ARC, so its package is unpacked and not installed.
+if [[ ! -s $arc_reference ]]; then
+    (
+        unpacked=$(mktemp --directory)
+        trap 'rm -rf "$unpacked"' EXIT
+        cd "$unpacked"
+        apt-get download -qq libarccommon3v5 || { apt-get update -qq && apt-get download -qq libarccommon3v5; }
+        dpkg -x ./*.deb .
+        install -D -m 644 usr/share/doc/libarccommon3v5/arc.conf.reference "$arc_reference"
+    )
 fi
 
 # For what Debian does not have.
