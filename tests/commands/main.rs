@@ -15,6 +15,7 @@ mod damage;
 mod dependencies;
 mod example_backend;
 mod fetching;
+mod info_formats;
 mod job_scripts;
 mod languages;
 mod licences;
