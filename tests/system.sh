@@ -11,12 +11,15 @@ packages=(
     busybox-static environment-modules
     curl libnginx-mod-http-dav-ext nginx openssl
     gfal2-plugin-file gfal2-plugin-xrootd gfal2-util-scripts xrootd-client xrootd-server
+    glue-schema ldap-utils libxml2-utils prometheus slapd
+    nordugrid-arc-client nordugrid-arc-plugins-arcrest nordugrid-arc-plugins-needed
 )
 snakemake=(snakemake==9.27.2 snakemake-executor-plugin-cluster-generic==1.0.9)
 venv=$PWD/target/snakemake
 htcondor=$PWD/target/htcondor
 apptainer=$PWD/target/apptainer
 seaweedfs=$PWD/target/seaweedfs
+nordugrid=$PWD/target/nordugrid
 
 # In a subshell, so that its trap fires as soon as it is done.
 apt_install() (
@@ -50,6 +53,14 @@ if [[ $(cat "$venv/installed" 2>/dev/null) != "${snakemake[*]}" ]]; then
     /usr/bin/python3 -m venv --clear "$venv"
     "$venv/bin/pip" install --quiet --disable-pip-version-check "${snakemake[@]}"
     echo "${snakemake[*]}" >"$venv/installed"
+fi
+
+# Only its schema is wanted, and installing it would bring ARC's services.
+if [[ ! -e $nordugrid/installed ]]; then
+    rm -rf "$nordugrid"
+    mkdir -p "$nordugrid"
+    (cd "$nordugrid" && apt-get download -qq nordugrid-arc-infosys-ldap && dpkg -x ./*.deb .)
+    touch "$nordugrid/installed"
 fi
 
 # For what Debian does not have.
