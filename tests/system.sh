@@ -11,13 +11,14 @@ packages=(
     busybox-static environment-modules
     curl libnginx-mod-http-dav-ext nginx openssl
     gfal2-plugin-file gfal2-plugin-xrootd gfal2-util-scripts xrootd-client xrootd-server
+    glue-schema ldap-utils libxml2-utils prometheus slapd
+    nordugrid-arc-client nordugrid-arc-plugins-arcrest nordugrid-arc-plugins-needed
 )
 snakemake=(snakemake==9.27.2 snakemake-executor-plugin-cluster-generic==1.0.9)
 venv=$PWD/target/snakemake
 htcondor=$PWD/target/htcondor
 apptainer=$PWD/target/apptainer
 seaweedfs=$PWD/target/seaweedfs
-arc_reference=$PWD/target/arc.conf.reference
 
 # In a subshell, so that its trap fires as soon as it is done.
 apt_install() (
@@ -53,17 +54,21 @@ if [[ $(cat "$venv/installed" 2>/dev/null) != "${snakemake[*]}" ]]; then
     echo "${snakemake[*]}" >"$venv/installed"
 fi
 
-# One file is wanted from ARC, so its package is unpacked and not installed.
-if [[ ! -s $arc_reference ]]; then
+# For a package of which a file is wanted, and whose installation would bring ARC's services.
+unpack() {
+    local directory=$1 package=$2
+    [[ ! -e $directory/installed ]] || return 0
+    rm -rf "$directory"
+    mkdir -p "$directory"
     (
-        unpacked=$(mktemp --directory)
-        trap 'rm -rf "$unpacked"' EXIT
-        cd "$unpacked"
-        apt-get download -qq libarccommon3v5 || { apt-get update -qq && apt-get download -qq libarccommon3v5; }
+        cd "$directory"
+        apt-get download -qq "$package" || { apt-get update -qq && apt-get download -qq "$package"; }
         dpkg -x ./*.deb .
-        install -D -m 644 usr/share/doc/libarccommon3v5/arc.conf.reference "$arc_reference"
     )
-fi
+    touch "$directory/installed"
+}
+unpack "$PWD/target/nordugrid" nordugrid-arc-infosys-ldap
+unpack "$PWD/target/arc-common" libarccommon3v5
 
 # For what Debian does not have.
 conda_install() {

@@ -16,6 +16,7 @@ mod dependencies;
 mod example_backend;
 mod fetching;
 mod import;
+mod info_formats;
 mod job_scripts;
 mod languages;
 mod licences;

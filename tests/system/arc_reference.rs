@@ -15,7 +15,7 @@ fn import(site: &Site, lines: &[&str]) -> (toml::Table, String) {
 #[test]
 #[ignore = "needs ARC's arc.conf.reference, which tests/system.sh unpacks"]
 fn every_option_of_arcs_reference_is_known_and_either_carried_or_listed() {
-    let reference = fs::read_to_string(format!("{CHECKOUT}/target/arc.conf.reference")).unwrap();
+    let reference = fs::read_to_string(format!("{CHECKOUT}/target/arc-common/usr/share/doc/libarccommon3v5/arc.conf.reference")).unwrap();
     // Its examples have one #, and its prose has two.
     let examples = reference.lines().filter_map(|line| line.strip_prefix('#'));
     let examples = examples.skip_while(|line| !line.starts_with('['));
