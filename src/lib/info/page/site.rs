@@ -1,0 +1,80 @@
+//! One site: as the whole page, or as a part of a registry's.
+
+use std::slice;
+
+use maud::{Markup, html};
+
+use super::day::Day;
+use super::load::{self, Cores};
+use super::parts::{Depth, badge, card, cores_legend, empty, figure, left_out, table};
+use super::text::{self, count, name, prose};
+use super::{charts, details, problems, resources, waiting};
+use crate::info::{Health, Queue, Record, Serving};
+use crate::job::Time;
+
+const MAX_QUEUES: usize = 100;
+
+pub fn alone(site: &Record, skipped: &[String], now: Time) -> Markup {
+    html! {
+        div.title { h1 { (name(&site.name)) } (problems::status(site)) (subtitle(site)) }
+        (body(site, skipped, Depth::Page, now))
+    }
+}
+
+pub fn subtitle(site: &Record) -> Markup {
+    html! {
+        p.quiet {
+            @for words in site.description.iter().chain(&site.location) { (prose(words)) " · " }
+            (name(&site.host))
+        }
+    }
+}
+
+pub fn body(site: &Record, skipped: &[String], depth: Depth, now: Time) -> Markup {
+    let sites = slice::from_ref(site);
+    let day = Day::of(sites, now);
+    html! {
+        (problems::list(sites, skipped))
+        (load::tiles(sites, &day))
+        (queues(&site.queues, depth))
+        @match depth {
+            Depth::Page => div.pair { (waiting::section(sites, depth)) (resources::section(sites, depth)) },
+            // A registry shows the resources once for all its sites.
+            Depth::Site => (waiting::section(sites, depth)),
+        }
+        (charts::section(&day, depth, false))
+        (details::section(site, depth))
+    }
+}
+
+fn queues(all: &[Queue], depth: Depth) -> Markup {
+    if all.is_empty() {
+        return card(depth, "Queues", html! {}, empty("No queues.", "The site publishes none."));
+    }
+    let rows = html! { @for it in all.iter().take(MAX_QUEUES) { (queue(it)) } };
+    let columns = ["Queue", "Cores busy", "Running", "Waiting", "Mean wait", "Time limit"];
+    let body = html! { (table("compare", &columns, 4, rows)) (left_out(all.len(), MAX_QUEUES)) };
+    card(depth, "Queues", cores_legend(all.iter().any(|it| Cores::of_queue(it).has_others())), body)
+}
+
+fn queue(queue: &Queue) -> Markup {
+    html! {
+        tr {
+            th scope="row" {
+                (name(&queue.name)) " "
+                @if queue.error.is_some() { (badge(Health::Critical, "No answer")) " " }
+                @else if queue.serving == Serving::Queueing { (badge(Health::Warning, "Starts no jobs")) " " }
+                small {
+                    (name(&queue.backend))
+                    @if queue.default { " · default" }
+                    @if let Some(words) = &queue.description { " · " (name(words)) }
+                }
+            }
+            (Cores::of_queue(queue).cell())
+            (figure("Running", &count(queue.jobs.running)))
+            (figure("Waiting", &count(load::waiting(&queue.jobs))))
+            (figure("Mean wait", &text::wait(queue.mean_wait_s)))
+            (figure("Time limit", &text::wait(queue.limits.max_time_s.map(|it| it as f64))))
+        }
+    }
+}
