@@ -49,7 +49,8 @@ fn throughput(day: &Day, depth: Depth) -> Markup {
             g.partial[index == HOURS - 1] {
                 @for (place, series) in ENDS.iter().enumerate().filter(|it| (it.1.of)(hour) > 0) {
                     @let below: f64 = ENDS[..place].iter().map(|it| (it.of)(hour) as f64).sum();
-                    (bar(series.class, index, height(below, step), height((series.of)(hour) as f64, step)))
+                    @let own = (series.of)(hour) as f64;
+                    (bar(series.class, index, height(below, step), height(own, step)))
                 }
             }
         }
@@ -105,8 +106,10 @@ fn chart<T>(
         }
     };
     html! {
-        div.chart role="img" aria-label="Chart of the last 24 hours; its figures follow as a table" {
-            div.ticks { @for band in (0..=BANDS).rev() { span { (show_tick(step * f64::from(band))) } } }
+        div.chart role="img" aria-label="The last 24 hours; the figures follow as a table" {
+            div.ticks {
+                @for band in (0..=BANDS).rev() { span { (show_tick(step * f64::from(band))) } }
+            }
             div.plot {
                 svg viewBox=(view_box()) preserveAspectRatio="none" { (marks) }
                 @for (index, hour) in day.0.iter().enumerate() {

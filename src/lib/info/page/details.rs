@@ -14,7 +14,9 @@ pub fn section(site: &Record, depth: Depth) -> Markup {
     let (listed, all_nodes) = (site.listed_jobs.len(), site.hardware.nodes.len());
     html! {
         div.card.details {
-            @if listed > 0 { (folded(&format!("Jobs ({})", count(listed as u64)), jobs(site, most))) }
+            @if listed > 0 {
+                (folded(&format!("Jobs ({})", count(listed as u64)), jobs(site, most)))
+            }
             @if all_nodes > 0 {
                 (folded(&format!("Nodes ({})", count(all_nodes as u64)), nodes(site, most)))
             }
@@ -56,8 +58,10 @@ fn nodes(site: &Record, most: usize) -> Markup {
                 th scope="row" { (name(&node.name)) }
                 td { (name(&node.state)) }
                 (figure("Cores", &of(count(node.cores_used), count(node.cores))))
-                (figure("Memory", &of(show_megabytes(node.memory_used_mb), show_megabytes(node.memory_mb))))
-                (figure("GPUs", &if node.gpus == 0 { "–".into() } else { of(amount(node.gpus_used), count(node.gpus)) }))
+                @let [used, all] = [node.memory_used_mb, node.memory_mb].map(show_megabytes);
+                (figure("Memory", &of(used, all)))
+                @let gpus = of(amount(node.gpus_used), count(node.gpus));
+                (figure("GPUs", if node.gpus == 0 { "–" } else { &gpus }))
             }
         }
     };

@@ -19,23 +19,29 @@ pub fn all(sites: &[Record], skipped: &[String], now: Time) -> Markup {
     html! {
         div.title {
             h1 { "All sites" }
-            p.quiet {
+            span.quiet.subtitle {
                 (counted(sites.len() as u64, "site"))
                 @if unwell > 0 { " · " (unwell) " with problems" }
-                @if !skipped.is_empty() { " · " (counted(skipped.len() as u64, "record")) " left out" }
+                @if !skipped.is_empty() {
+                    " · " (counted(skipped.len() as u64, "record")) " left out"
+                }
             }
         }
         (problems::list(sites, skipped))
         @if sites.is_empty() {
-            div.card {
-                (empty("No site has a current record.", "A site adds its own with “infoprovider --register”."))
-            }
+            @let hint = "A site adds its own with “infoprovider --register”.";
+            div.card { (empty("No site has a current record.", hint)) }
         } @else {
             (load::tiles(sites, &day))
             (comparison(sites, now))
-            div.pair { (waiting::section(sites, Depth::Page)) (resources::section(sites, Depth::Page)) }
+            div.pair {
+                (waiting::section(sites, Depth::Page))
+                (resources::section(sites, Depth::Page))
+            }
             (charts::section(&day, Depth::Page, true))
-            div.sites { @for (index, it) in sites.iter().enumerate() { (folded_site(index, it, now)) } }
+            div.sites {
+                @for (index, it) in sites.iter().enumerate() { (folded_site(index, it, now)) }
+            }
         }
     }
 }
@@ -52,7 +58,8 @@ fn comparison(sites: &[Record], now: Time) -> Markup {
             @let day = Day::of(slice::from_ref(site), now);
             tr {
                 th scope="row" {
-                    a href={ "#" (anchor(index)) } { (name(&site.name)) } " " (problems::status(site))
+                    a href={ "#" (anchor(index)) } { (name(&site.name)) }
+                    " " (problems::status(site))
                     span.badge.warning hidden data-expires=(site.valid_until) { "Out of date" }
                     @if namesakes[&site.name] > 1 { " " small { (name(&site.host)) } }
                 }
@@ -74,9 +81,9 @@ fn comparison(sites: &[Record], now: Time) -> Markup {
 fn folded_site(index: usize, site: &Record, now: Time) -> Markup {
     html! {
         details.site {
-            summary { h2 { (name(&site.name)) } (problems::status(site)) span.quiet { (name(&site.host)) } }
+            summary { h2 { (name(&site.name)) } (problems::status(site)) (site::subtitle(site)) }
             // A browser unfolds what a link leads into.
-            div id=(anchor(index)) { (site::subtitle(site)) (site::body(site, &[], Depth::Site, now)) }
+            div id=(anchor(index)) { (site::body(site, &[], Depth::Site, now)) }
         }
     }
 }

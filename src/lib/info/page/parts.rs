@@ -35,7 +35,7 @@ pub fn legend(entries: &[(&str, &str)]) -> Markup {
 pub fn cores_legend(has_others: bool) -> Markup {
     html! {
         @if has_others {
-            (legend(&[("main", "gridmill's jobs"), ("other", "Other work or unavailable")]))
+            (legend(&[("main", "Its jobs"), ("other", "Other work or unavailable")]))
         }
     }
 }

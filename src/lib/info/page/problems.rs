@@ -50,28 +50,25 @@ pub fn status(site: &Record) -> Markup {
 }
 
 pub fn list(sites: &[Record], skipped: &[String]) -> Markup {
-    let mut all = Vec::new();
-    for site in sites {
-        all.extend(of(site).into_iter().map(|(severity, message)| {
-            (
-                severity,
-                html! { @if sites.len() > 1 { b { (name(&site.name)) } " " } (prose(&message)) },
-            )
-        }));
-    }
-    all.sort_by_key(|it| Reverse(it.0));
-    let is_critical = all.first().is_some_and(|it| it.0 == Health::Critical);
-    let problems = all
-        .iter()
-        .map(|(severity, what)| html! { (badge(*severity, word(*severity))) p { (what) } });
-    let records =
-        skipped.iter().map(|why| html! { (badge(Health::Warning, "Left out")) p { (prose(why)) } });
+    let all = sites.iter().flat_map(|site| of(site).into_iter().map(move |it| (site, it)));
+    let mut all = Vec::from_iter(all);
+    all.sort_by_key(|(_, (severity, _))| Reverse(*severity));
+    let is_grave = all.iter().any(|(_, (severity, _))| *severity == Health::Critical);
+    let problems = all.iter().map(|(site, (severity, message))| {
+        html! {
+            (badge(*severity, word(*severity)))
+            p { @if sites.len() > 1 { b { (name(&site.name)) } " " } (prose(message)) }
+        }
+    });
+    let record = |why: &String| html! { (badge(Health::Warning, "Left out")) p { (prose(why)) } };
     html! {
         @if !all.is_empty() {
-            section.problems.grave[is_critical] aria-label="Problems" { (rows(problems, 4)) }
+            section.problems.grave[is_grave] aria-label="Problems" { (rows(problems, 4)) }
         }
         @if !skipped.is_empty() {
-            section.problems aria-label="Records that are left out" { (rows(records, 2)) }
+            section.problems aria-label="Records that are left out" {
+                (rows(skipped.iter().map(record), 2))
+            }
         }
     }
 }

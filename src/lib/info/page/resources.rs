@@ -60,7 +60,8 @@ fn row(resource: &Resource, sites: Option<Markup>) -> Markup {
             span {
                 b { (name(&resource.name)) }
                 @if !is_ok {
-                    " " (badge(Health::Warning, if resource.state == "stale" { "Stale" } else { "Unknown" }))
+                    @let state = if resource.state == "stale" { "Stale" } else { "Unknown" };
+                    " " (badge(Health::Warning, state))
                 }
                 @if let Some(words) = &resource.description { " " span.quiet { (prose(words)) } }
             }

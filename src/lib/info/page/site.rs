@@ -22,10 +22,16 @@ pub fn alone(site: &Record, skipped: &[String], now: Time) -> Markup {
 }
 
 pub fn subtitle(site: &Record) -> Markup {
+    let host = Some(&site.host).filter(|it| **it != site.name);
+    let parts = Vec::from_iter(site.description.iter().chain(&site.location).chain(host));
     html! {
-        p.quiet {
-            @for words in site.description.iter().chain(&site.location) { (prose(words)) " · " }
-            (name(&site.host))
+        @if !parts.is_empty() {
+            span.quiet.subtitle {
+                @for (index, words) in parts.iter().enumerate() {
+                    @if index > 0 { " · " }
+                    (prose(words))
+                }
+            }
         }
     }
 }
@@ -36,9 +42,12 @@ pub fn body(site: &Record, skipped: &[String], depth: Depth, now: Time) -> Marku
     html! {
         (problems::list(sites, skipped))
         (load::tiles(sites, &day))
-        (queues(&site.queues, depth))
+        (queues(site, depth))
         @match depth {
-            Depth::Page => div.pair { (waiting::section(sites, depth)) (resources::section(sites, depth)) },
+            Depth::Page => div.pair {
+                (waiting::section(sites, depth))
+                (resources::section(sites, depth))
+            },
             // A registry shows the resources once for all its sites.
             Depth::Site => (waiting::section(sites, depth)),
         }
@@ -47,30 +56,35 @@ pub fn body(site: &Record, skipped: &[String], depth: Depth, now: Time) -> Marku
     }
 }
 
-fn queues(all: &[Queue], depth: Depth) -> Markup {
+fn queues(site: &Record, depth: Depth) -> Markup {
+    let all = &site.queues;
     if all.is_empty() {
         return card(depth, "Queues", html! {}, empty("No queues.", "The site publishes none."));
     }
-    let rows = html! { @for it in all.iter().take(MAX_QUEUES) { (queue(it)) } };
+    let rows = html! { @for it in all.iter().take(MAX_QUEUES) { (queue(it, site)) } };
     let columns = ["Queue", "Cores busy", "Running", "Waiting", "Mean wait", "Time limit"];
     let body = html! { (table("compare", &columns, 4, rows)) (left_out(all.len(), MAX_QUEUES)) };
-    card(depth, "Queues", cores_legend(all.iter().any(|it| Cores::of_queue(it).has_others())), body)
+    let has_others = all.iter().any(|it| Cores::of_queue(it, site).has_others());
+    card(depth, "Queues", cores_legend(has_others), body)
 }
 
-fn queue(queue: &Queue) -> Markup {
+fn queue(queue: &Queue, site: &Record) -> Markup {
     html! {
         tr {
             th scope="row" {
                 (name(&queue.name)) " "
-                @if queue.error.is_some() { (badge(Health::Critical, "No answer")) " " }
-                @else if queue.serving == Serving::Queueing { (badge(Health::Warning, "Starts no jobs")) " " }
+                @if queue.error.is_some() {
+                    (badge(Health::Critical, "No answer"))
+                } @else if queue.serving == Serving::Queueing {
+                    (badge(Health::Warning, "Starts no jobs"))
+                }
                 small {
                     (name(&queue.backend))
                     @if queue.default { " · default" }
                     @if let Some(words) = &queue.description { " · " (name(words)) }
                 }
             }
-            (Cores::of_queue(queue).cell())
+            (Cores::of_queue(queue, site).cell())
             (figure("Running", &count(queue.jobs.running)))
             (figure("Waiting", &count(load::waiting(&queue.jobs))))
             (figure("Mean wait", &text::wait(queue.mean_wait_s)))
