@@ -22,6 +22,7 @@ mod lifetimes;
 mod limits;
 mod listing;
 mod manager;
+mod monitor;
 mod notices;
 mod own_files;
 mod pool_crashes;
