@@ -20,6 +20,7 @@ mod install;
 mod language_corpus;
 mod licence_corpus;
 mod manuals;
+mod monitor;
 mod mount;
 mod pool;
 mod runtime_environments;
