@@ -24,6 +24,7 @@ mod lifetimes;
 mod limits;
 mod listing;
 mod manager;
+mod monitor;
 mod notices;
 mod own_files;
 mod pool_crashes;

@@ -7,6 +7,7 @@ pub mod background;
 pub mod clusters;
 pub mod conformance;
 pub mod diary;
+pub mod example_site;
 pub mod nginx;
 pub mod records;
 pub mod relay;
