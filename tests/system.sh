@@ -9,8 +9,11 @@ packages=(
     mount munge openssh-client openssh-server passwd python3-venv slurm-wlm strace systemd time
     util-linux zsh
     busybox-static environment-modules
+    chromium fonts-inter
     curl libnginx-mod-http-dav-ext nginx openssl
     gfal2-plugin-file gfal2-plugin-xrootd gfal2-util-scripts xrootd-client xrootd-server
+    glue-schema ldap-utils libxml2-utils prometheus slapd
+    nordugrid-arc-client nordugrid-arc-plugins-arcrest nordugrid-arc-plugins-needed
 )
 snakemake=(snakemake==9.27.2 snakemake-executor-plugin-cluster-generic==1.0.9)
 venv=$PWD/target/snakemake
@@ -51,6 +54,22 @@ if [[ $(cat "$venv/installed" 2>/dev/null) != "${snakemake[*]}" ]]; then
     "$venv/bin/pip" install --quiet --disable-pip-version-check "${snakemake[@]}"
     echo "${snakemake[*]}" >"$venv/installed"
 fi
+
+# For a package of which a file is wanted, and whose installation would bring ARC's services.
+unpack() {
+    local directory=$1 package=$2
+    [[ ! -e $directory/installed ]] || return 0
+    rm -rf "$directory"
+    mkdir -p "$directory"
+    (
+        cd "$directory"
+        apt-get download -qq "$package" || { apt-get update -qq && apt-get download -qq "$package"; }
+        dpkg -x ./*.deb .
+    )
+    touch "$directory/installed"
+}
+unpack "$PWD/target/nordugrid" nordugrid-arc-infosys-ldap
+unpack "$PWD/target/arc-common" libarccommon3v5
 
 # For what Debian does not have.
 conda_install() {

@@ -28,7 +28,9 @@ mod wire;
 
 mod schedule;
 
+mod access;
 mod describe;
+mod import;
 mod ledger;
 
 mod config;

@@ -5,8 +5,10 @@ mod charter;
 mod export;
 mod info;
 mod limit;
+mod mcs;
 mod notices;
 mod part;
+mod people;
 mod policies;
 mod queue;
 mod resource;
@@ -27,8 +29,10 @@ pub use charter::Charter;
 pub use export::{Export, RecordFormat};
 pub use info::{Benchmarks, Info};
 pub use limit::{Consumers, Limit};
+pub use mcs::{Mcs, McsParameters, McsPlugin, PrivateData};
 pub use notices::{Hook, Mail, Program};
 pub use part::Part;
+pub use people::{Account, People, User};
 pub use policies::Policies;
 pub use queue::Queue;
 pub use resource::{Policy, Reports, Resource, Source};
@@ -68,6 +72,11 @@ pub struct Config {
     /// For stage 0 of one script.
     pub rte_timeout: Period,
     pub rte: BTreeMap<String, RteSettings>,
+    pub private_data: Vec<PrivateData>,
+    pub mcs: Mcs,
+    pub operators: People,
+    pub account: BTreeMap<String, Account>,
+    pub user: BTreeMap<String, User>,
     pub node: Node,
     pub nodes: BTreeMap<String, Part>,
     pub socket: Socket,
@@ -108,6 +117,11 @@ impl Default for Config {
             default_rtes: Vec::new(),
             rte_timeout: Period(30),
             rte: BTreeMap::new(),
+            private_data: Vec::new(),
+            mcs: Mcs::default(),
+            operators: People::default(),
+            account: BTreeMap::new(),
+            user: BTreeMap::new(),
             node: Node::default(),
             nodes: BTreeMap::new(),
             socket: Socket::default(),
@@ -178,6 +192,7 @@ impl Config {
             let checked = check_resource_name(name).and_then(|()| resource.validate());
             checked.with_context(|| format!("[resource.{name:.80}]"))?;
         }
+        self.mcs.validate(&self.private_data).context("[mcs]")?;
         self.staging.validate().context("[staging]")?;
         self.cache.validate().context("[cache]")?;
         self.info.validate().context("[info]")?;
@@ -199,6 +214,7 @@ impl Config {
                 path.display()
             );
         }
+        self.validate_people()?;
         self.validate_nodes()
     }
 

@@ -54,6 +54,8 @@ pub struct Description {
     pub open_mode: Option<OpenMode>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub account: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mcs_label: Option<String>,
     /// `sbatch`'s number of tasks: how many processes share the cores.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub processes: Option<u32>,

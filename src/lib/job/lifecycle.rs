@@ -23,6 +23,7 @@ pub struct Class {
     /// One name, or several with commas between them.
     pub queue: Arc<str>,
     pub account: Option<Arc<str>>,
+    pub label: Option<Arc<str>>,
     pub shape: Shape,
     pub terms: Option<Arc<Terms>>,
     pub retries: u32,
@@ -91,6 +92,7 @@ impl Job {
                 user: accepted.user.as_str().into(),
                 queue: description.queue.as_deref().unwrap_or_default().into(),
                 account: description.account.as_deref().map(Arc::from),
+                label: description.mcs_label.as_deref().map(Arc::from),
                 shape: description.shape(),
                 terms: accepted.terms.clone(),
                 retries: description.retries,

@@ -2,6 +2,7 @@
 
 mod boot;
 mod cache;
+mod import;
 mod init;
 mod probe;
 mod queues;
@@ -42,6 +43,7 @@ const EXAMPLES: &str = "\
 Examples:
   gridmill status
   gridmill init --ssh login.example.org
+  gridmill import /etc/arc.conf
   gridmill start --at-boot
   gridmill stop && gridmill start";
 
@@ -51,6 +53,11 @@ enum Verb {
     ///
     /// The queue becomes the default, unless the file names one.
     Init(init::Options),
+    /// Turn an arc.conf, or the MCS lines of a slurm.conf, into gridmill.toml
+    ///
+    /// The result is printed. Each option that was not carried over, or only in part, is listed on
+    /// standard error and in comments at the end, with its line and the reason.
+    Import(import::Options),
     /// Open the ssh connection of a queue, answering whatever the site asks
     ///
     /// The manager opens it by itself if that needs no password or code, and never tries again once
@@ -155,6 +162,7 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
             shared::init(arguments.place.named(), &user, console)
         }
         Verb::Init(options) => init::init(open()?, options, console),
+        Verb::Import(options) => import::import(&arguments.place, options, console),
         Verb::Login { queue } => init::login(open()?, &queue, console),
         Verb::Queues { json } => queues::queues(open()?, json, console),
         Verb::Rte { name, json } => rte::rte(&mut *arguments.place.open()?, name, json, console),

@@ -159,7 +159,7 @@ impl Rows {
             cause: result.and_then(|task| task.cause),
             exit_code: result.and_then(|task| task.exit_code),
             signal: result.and_then(|task| task.signal),
-            label: None,
+            label: class.label.clone(),
             node: details
                 .and_then(|it| Some(it.on.as_ref()?.node.clone()))
                 .filter(|node| !node.is_empty()),

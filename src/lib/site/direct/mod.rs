@@ -10,6 +10,7 @@ mod outputs;
 mod pool;
 mod publish;
 mod reader;
+mod rights;
 mod route;
 mod rte;
 mod select;

@@ -1,0 +1,81 @@
+//! Who may see and do what. Every such decision is made here, from the configuration and from
+//! what is known of the caller.
+
+use std::collections::BTreeSet;
+
+use crate::config::{Config, McsPlugin, People, PrivateData};
+
+/// What the host knows of a caller.
+#[derive(Clone, Debug, Default)]
+pub struct Person {
+    /// What owns their jobs.
+    pub name: String,
+    pub groups: Vec<String>,
+    /// Root, the site's own account, or the owner of a control directory that is not shared.
+    pub is_administrator: bool,
+    /// What the site's script gives them, the default first.
+    pub scripted_labels: Vec<String>,
+}
+
+impl Person {
+    pub fn is_among(&self, people: &People) -> bool {
+        people.has(&self.name, || &self.groups)
+    }
+
+    pub fn accounts<'a>(&self, config: &'a Config) -> impl Iterator<Item = &'a str> {
+        config.account.iter().filter(|it| self.is_among(&it.1.members)).map(|it| it.0.as_str())
+    }
+
+    /// Those that they hold, in the order in which a default is looked for.
+    pub fn labels(&self, config: &Config) -> Vec<String> {
+        let listed = config.mcs.parameters.groups.iter();
+        match config.mcs.plugin {
+            McsPlugin::None => Vec::new(),
+            McsPlugin::User => vec![self.name.clone()],
+            McsPlugin::Group => listed.filter(|it| self.groups.contains(it)).cloned().collect(),
+            McsPlugin::Account => self.accounts(config).map(Into::into).collect(),
+        }
+    }
+}
+
+/// One person's rights under one configuration.
+#[derive(Clone, Debug)]
+pub struct Rights {
+    pub person: Person,
+    pub is_operator: bool,
+    /// What is hidden from them. Nothing is from an operator.
+    private: Vec<PrivateData>,
+    /// Those by which they see what is private. None if labels show nothing.
+    labels: Option<BTreeSet<String>>,
+}
+
+impl Rights {
+    pub fn of(person: Person, config: &Config) -> Rights {
+        let is_operator = person.is_administrator || person.is_among(&config.operators);
+        let private = if is_operator { Vec::new() } else { config.private_data.clone() };
+        let labels =
+            config.mcs.parameters.private_data.then(|| person.labels(config).into_iter().collect());
+        Rights { person, is_operator, private, labels }
+    }
+
+    pub fn is_kept_from(&self, data: PrivateData) -> bool {
+        self.private.contains(&data)
+    }
+
+    fn sees_label(&self, label: Option<&str>) -> bool {
+        self.labels.as_ref().is_some_and(|held| label.is_none_or(|it| held.contains(it)))
+    }
+
+    pub fn sees_job(&self, owner: &str, label: Option<&str>) -> bool {
+        !self.is_kept_from(PrivateData::Jobs) || owner == self.person.name || self.sees_label(label)
+    }
+
+    pub fn sees_node(&self, label: Option<&str>) -> bool {
+        !self.is_kept_from(PrivateData::Nodes) || self.sees_label(label)
+    }
+
+    /// Whether they may act on a job, and read its output.
+    pub fn controls_job(&self, owner: &str) -> bool {
+        self.is_operator || owner == self.person.name
+    }
+}
