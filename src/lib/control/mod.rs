@@ -21,6 +21,7 @@ mod scribe;
 mod shard;
 mod switches;
 mod upkeep;
+mod usage;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -38,6 +39,7 @@ pub use mark::Position;
 pub use outbox::{Audience, Letter, Tray};
 pub use scribe::Scribe;
 pub use switches::Switches;
+pub use usage::{Damage, Month, UsageRecord};
 
 use crate::config::Config;
 use crate::job::JobId;

@@ -4,7 +4,7 @@
 //! It syncs nothing; a checkpoint does that for many jobs at once. After a crash it goes over the
 //! same records again, and each line's sequence number tells it what a file already has.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
@@ -14,83 +14,24 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use nix::errno::Errno;
-use serde::Serialize;
 
 use super::line::{self, Record};
 use super::mark::Mark;
 use super::outbox::Herald;
+use super::usage::{Identity, Month};
 use super::{ALL_JOBS, Audience, Control, JOBS_PER_GROUP, Position, Stirred};
-use crate::job::{
-    Accepted, Amount, Cause, Change, Event, Gpus, JobId, Name, Needs, Shape, Time, Usage, printable,
-};
+use crate::job::{Change, Event, JobId, Time, printable};
 use crate::sys::files::{self, PathContext};
 use crate::sys::lock::Lock;
 
 /// How many records are gathered before their files are written.
 const BATCH_RECORDS: usize = 1000;
 
-/// What a usage record repeats of its job's description.
-#[derive(Default)]
-struct Identity {
-    name: String,
-    owner: String,
-    user: String,
-    account: Option<String>,
-    queue: Option<String>,
-    shape: Shape,
-    needs: Needs,
-}
-
-impl Identity {
-    fn of(accepted: &Accepted) -> Identity {
-        let description = &accepted.description;
-        Identity {
-            name: description.name(),
-            owner: accepted.owner.clone(),
-            user: accepted.user.clone(),
-            account: description.account.clone(),
-            queue: description.queue.clone(),
-            shape: description.shape(),
-            needs: accepted.terms.as_ref().map(|terms| terms.needs.clone()).unwrap_or_default(),
-        }
-    }
-}
-
-/// One attempt, complete in itself because it outlives its job.
-#[derive(Serialize)]
-struct UsageRecord<'a> {
-    seq: u64,
-    job: u64,
-    task: Option<u32>,
-    attempt: u32,
-    name: &'a str,
-    owner: &'a str,
-    user: &'a str,
-    account: Option<&'a str>,
-    queue: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    batch_id: Option<&'a str>,
-    node: &'a str,
-    cores: u32,
-    memory_mb: Option<u64>,
-    gpus: Gpus,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    resources: BTreeMap<Name, Amount>,
-    submitted: Option<Time>,
-    started: Time,
-    ended: Time,
-    cause: Option<Cause>,
-    exit_code: Option<u8>,
-    signal: Option<u8>,
-    #[serde(flatten)]
-    usage: Option<Usage>,
-}
-
 pub struct Scribe {
     control: Control,
     /// Kept open between passes, since closing it would wake the watcher of the journal.
     mark: Option<Lock>,
-    identities: HashMap<u64, (Identity, Option<Time>)>,
+    identities: HashMap<u64, Identity>,
     /// Whom to keep changes of state for; with none, it goes by the configuration's file.
     pub audience: Option<Audience>,
     herald: Herald,
@@ -184,7 +125,7 @@ impl Scribe {
                 let text = line::sealed(accepted)?;
                 let opened = files::private().write(true).truncate(true).open(&path);
                 opened.and_then(|mut file| file.write_all(&text)).cannot("write", &path)?;
-                self.identities.insert(job, (Identity::of(accepted), Some(change.time)));
+                self.identities.insert(job, Identity::of(accepted, Some(change.time)));
                 let mut opening = Vec::new();
                 let accepted = Change::new(JobId::whole(job), change.time, Event::Accepted);
                 line::seal_record(seq, &accepted, &mut opening)?;
@@ -220,45 +161,15 @@ impl Scribe {
     }
 
     fn account(&mut self, seq: u64, change: &Change, pass: &mut Pass) -> Result<()> {
-        let Event::Ended { attempt, node, started, outcome, choice, queue, batch_id, .. } =
-            &change.event
-        else {
+        if !matches!(change.event, Event::Ended { .. }) {
             return Ok(());
-        };
+        }
         let (control, job) = (&self.control, change.job);
-        let (who, submitted) = self.identities.entry(job).or_insert_with(|| {
-            let status = files::read_head(&control.events_path(job, None), 256).unwrap_or_default();
-            let opening = status.split_inclusive(|byte| *byte == b'\n').next();
-            let submitted = opening.and_then(|line| Some(Record::verified(line)?.change()?.time));
-            let identity = control.read_description(job).map(|accepted| Identity::of(&accepted));
-            (identity.unwrap_or_default(), submitted)
-        });
-        let text = line::sealed(&UsageRecord {
-            seq,
-            job,
-            task: change.id().task,
-            attempt: *attempt,
-            name: &who.name,
-            owner: &who.owner,
-            user: &who.user,
-            account: who.account.as_deref(),
-            queue: queue.as_ref().or(who.queue.as_ref()).map(String::as_str),
-            batch_id: batch_id.as_deref(),
-            node,
-            cores: who.shape.cores,
-            memory_mb: who.shape.memory_mb,
-            gpus: who.shape.gpus,
-            resources: who.needs.amounts(*choice),
-            submitted: *submitted,
-            started: *started,
-            ended: change.time,
-            cause: outcome.cause,
-            exit_code: outcome.exit_code,
-            signal: outcome.signal,
-            usage: outcome.usage,
-        })?;
-        let month = change.time.timestamp().strftime("accounting/%Y-%m").to_string();
-        pass.add(control.root.join(month), seq, &text)?;
+        let who = self.identities.entry(job);
+        let who = who.or_insert_with(|| control.identity(job).unwrap_or_default());
+        let Some(record) = who.record(seq, change) else { return Ok(()) };
+        let text = line::sealed(&record)?;
+        pass.add(control.month_path(Month::of(change.time)), seq, &text)?;
         pass.add(control.accounting_path(job), seq, &text)
     }
 

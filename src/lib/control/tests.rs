@@ -46,6 +46,10 @@ impl Scratch {
             choice: 0,
             queue: None,
             batch_id: None,
+            eligible: None,
+            booked: None,
+            cores: None,
+            recorded: None,
         };
         let events = [Event::Started { attempt, on: Placement::default() }, end];
         self.append(events.map(|event| Change::new(id, started, event)).into());

@@ -78,6 +78,8 @@ pub struct Placement {
     /// The queue that took it, unless that is the one local queue that the job names.
     pub queue: Option<String>,
     pub batch: Option<Box<Handover>>,
+    /// Those of its node, if it has the node to itself.
+    pub cores: Option<u32>,
 }
 
 /// An attempt as its batch system knows it.
@@ -193,6 +195,18 @@ pub enum Event {
         queue: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         batch_id: Option<String>,
+        /// From when it waited only for its turn, if that is not from its submission.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        eligible: Option<Time>,
+        /// When it went to a batch system, and so took its shared resources.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        booked: Option<Time>,
+        /// Those of its node, if it had the node to itself.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cores: Option<u32>,
+        /// When the end became known, if that was much later.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        recorded: Option<Time>,
     },
 
     /// Stands in for history that was damaged.
@@ -216,6 +230,14 @@ pub struct Change {
 impl Change {
     pub fn new(id: JobId, time: Time, event: Event) -> Change {
         Change { job: id.job, tasks: id.span(), time, event }
+    }
+
+    /// Marks an end that is recorded late, so that usage records can still be bisected by time.
+    pub fn heard_at(mut self, now: Time) -> Change {
+        if let Event::Ended { recorded, .. } = &mut self.event {
+            *recorded = (now > self.time.plus_seconds(60)).then_some(now);
+        }
+        self
     }
 
     /// The one task that it concerns, or else the job.

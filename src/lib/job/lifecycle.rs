@@ -153,6 +153,8 @@ impl Job {
                 let positions = array.spec.positions(change.tasks.unwrap_or(Span::ALL));
                 array.update(positions, |task| {
                     task.apply(event, *time, gated);
+                    // Tasks that are freed one by one must still merge into runs.
+                    task.freed = task.freed.whole_second();
                     // A broken dependency must still be named; it ends whole runs at once.
                     if !task.live && !keep_details && task.cause != Some(Cause::Dependency) {
                         task.details = None;
@@ -330,7 +332,7 @@ impl Job {
             failed && lost && class.requeue == Some(true) && task.requeues < MAX_REQUEUES;
         let retried =
             failed && task.retries_used < class.retries && !(lost && class.requeue == Some(false));
-        let Placement { node, choice, queue, batch, .. } =
+        let Placement { node, choice, queue, batch, cores, .. } =
             task.placement().cloned().unwrap_or_default();
         let exit_code = outcome.exit_code.filter(|_| failed && outcome.cause == Some(Cause::Exit));
         let denial =
@@ -360,6 +362,10 @@ impl Job {
             choice,
             queue,
             batch_id: batch.and_then(|handover| handover.id),
+            eligible: Some(task.freed.max(task.not_before)).filter(|it| *it > self.submitted),
+            booked: task.booked(),
+            cores,
+            recorded: None,
         };
         Some(Change::new(attempt.id, ended, event))
     }
@@ -417,6 +423,28 @@ mod tests {
             end(&mut job, attempt, cause);
             assert_eq!(job.state(), state);
         }
+    }
+
+    #[test]
+    fn an_end_says_from_when_the_attempt_could_have_run_and_when_it_was_booked() {
+        let at = Time::from_millis;
+        let batch = Some(Box::new(super::super::Handover::new("t", "", "")));
+        let on = Placement { batch, ..Placement::default() };
+        let mut job = sample::job(1, r#""hold":true,"retries":1,"retry_delay_s":2"#);
+        let mut attempt_after = |request, attempt, now| {
+            let (id, on) = (JobId::whole(1), on.clone());
+            let assigned = Event::Assigned { attempt, on: on.clone() };
+            let events = [request, assigned, Event::Started { attempt, on }];
+            (now..).zip(events).for_each(|(now, it)| job.apply(&Change::new(id, at(now), it)));
+            let (attempt, failure) = (AttemptId { id, attempt }, Outcome::failure(Cause::Exit, ""));
+            let end = job.conclude(attempt, at(now + 2), at(now + 100), failure).unwrap();
+            job.apply(&end);
+            let Event::Ended { eligible, booked, .. } = end.event else { panic!() };
+            [eligible, booked].map(Option::unwrap)
+        };
+        assert_eq!(attempt_after(Event::Release, 1, 1000), [at(1000), at(1001)]);
+        assert_eq!(attempt_after(Event::Priority { priority: 1 }, 2, 5000), [at(3100), at(5001)]);
+        assert_eq!(attempt_after(Event::Rerun, 3, 9000), [at(9000), at(9001)]);
     }
 
     #[test]

@@ -81,6 +81,8 @@ pub enum Files {
 #[serde(default)]
 pub struct Details {
     pub on: Option<Placement>,
+    /// When it went to a batch system.
+    pub booked: Option<Time>,
     pub started: Option<Time>,
     pub ended: Option<Time>,
     pub message: Option<String>,
@@ -99,6 +101,8 @@ pub struct Task {
     pub requeues: u8,
     pub denials: u32,
     pub not_before: Time,
+    /// When it was last released, rerun or freed of its dependency.
+    pub freed: Time,
     /// Its dependency is not met yet.
     pub blocked: bool,
     /// A worker or a batch system has the latest attempt, begun or not, and only that can end it.
@@ -144,6 +148,10 @@ impl Task {
 
     pub fn started(&self) -> Option<Time> {
         self.details.as_ref()?.started
+    }
+
+    pub fn booked(&self) -> Option<Time> {
+        self.details.as_ref()?.booked
     }
 
     /// The status that a shell would report; never zero for a failure.
@@ -215,7 +223,7 @@ impl Task {
                 self.details_mut().ended = Some(time);
                 self.settle(None);
             }
-            Event::Release => self.state = State::Queued,
+            Event::Release => (self.state, self.freed) = (State::Queued, time),
             Event::Suspend => {
                 (self.state, self.continuing) = (State::Suspended, false);
                 self.details_mut().suspended_at.get_or_insert(time);
@@ -246,16 +254,20 @@ impl Task {
             }
             Event::Rerun => {
                 let files = if self.files == Files::None { Files::None } else { Files::Due };
-                *self = Task { attempt: self.attempt, blocked: gated, files, ..Task::default() }
+                let attempt = self.attempt;
+                *self = Task { attempt, blocked: gated, files, freed: time, ..Task::default() }
             }
             Event::Ready { not_before } => {
-                self.blocked = false;
+                (self.blocked, self.freed) = (false, time);
                 self.not_before = self.not_before.max(*not_before);
             }
             Event::Abandoned { cause, message } => {
                 self.end_unstarted(*cause, message.clone(), time)
             }
-            Event::Assigned { attempt, on } => self.hand_over(*attempt, on),
+            Event::Assigned { attempt, on } => {
+                self.hand_over(*attempt, on);
+                self.details_mut().booked = on.batch.is_some().then_some(time);
+            }
             Event::Handed { id, .. } => {
                 let handover = self.details_mut().on.as_mut().and_then(|on| on.batch.as_mut());
                 handover.into_iter().for_each(|handover| handover.id = Some(id.clone()));
@@ -272,9 +284,11 @@ impl Task {
                 }
             }
             Event::Started { attempt, on } => {
+                let booked = self.booked().filter(|_| self.is_assigned());
                 self.hand_over(*attempt, on);
                 self.state = State::Running;
-                self.details_mut().started = Some(time);
+                let details = self.details_mut();
+                (details.booked, details.started) = (booked, Some(time));
             }
             Event::Ended {
                 attempt,
@@ -352,7 +366,7 @@ impl Task {
     fn settle(&mut self, retry_at: Option<Time>) {
         let retry_at = retry_at.filter(|_| !self.cancelling);
         (self.live, self.blocked, self.cancelling, self.continuing) = (false, false, false, false);
-        self.not_before = retry_at.unwrap_or(Time::ZERO);
+        (self.not_before, self.freed) = (retry_at.unwrap_or(Time::ZERO), Time::ZERO);
         self.state = match (retry_at, self.cause) {
             (Some(_), _) => State::Queued,
             (None, None) => State::Finished,

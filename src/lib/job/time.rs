@@ -12,6 +12,8 @@ pub struct Time(i64);
 impl Time {
     /// Earlier than anything that happens.
     pub const ZERO: Time = Time(0);
+    /// Later than anything that happens: the start of the year 9999.
+    pub const NEVER: Time = Time(253_370_764_800_000);
 
     pub fn from_millis(millis: i64) -> Time {
         Time(millis.clamp(0, Timestamp::MAX.as_millisecond()))
@@ -29,6 +31,11 @@ impl Time {
     /// Zero if `earlier` is in fact later, as it can be after the clock is set back.
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+    }
+
+    /// Rounded down.
+    pub fn whole_second(self) -> Time {
+        Time(self.0 - self.0 % 1000)
     }
 
     pub fn timestamp(self) -> Timestamp {

@@ -142,7 +142,7 @@ impl Core {
         if let Some(spool) = self.spool.take() {
             engine.inherit(LOCAL, spool, now);
         }
-        self.unlaunched.drain(..).for_each(|report| engine.end(report));
+        self.unlaunched.drain(..).for_each(|report| engine.end(report, now));
         for (node, link) in self.links.iter_mut().enumerate() {
             while let Some(message) = link.next_message() {
                 engine.hear(node, message, now);

@@ -91,7 +91,7 @@ impl Engine {
             }
             News::Ended(report) => {
                 self.acknowledge(node, report.attempt);
-                self.end(report);
+                self.end(report, now);
             }
             News::Returned { attempt, why, rest } => {
                 self.acknowledge(node, attempt);

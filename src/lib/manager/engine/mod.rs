@@ -273,7 +273,11 @@ impl Engine {
         Placement { node: self.scheduler.node(node).name.clone(), worker, ..Placement::default() }
     }
 
-    fn begin(&mut self, attempt: AttemptId, node: NodeIndex, on: Placement, time: Time) {
+    fn begin(&mut self, attempt: AttemptId, node: NodeIndex, mut on: Placement, time: Time) {
+        let shape = self.job(attempt.id.job).map(|job| job.class.shape);
+        if shape.is_some_and(|shape| shape.exclusive) && on.batch.is_none() {
+            on.cores = Some(self.scheduler.node(node).cores);
+        }
         self.record(Change::new(attempt.id, time, Event::Started { attempt: attempt.attempt, on }));
         self.live.entry(attempt).or_insert(Live::new(node, true)).begun = true;
         self.rebook(attempt);

@@ -14,7 +14,7 @@ impl Engine {
             FromWorker::Hello(hello) => self.greet(node, hello, now),
             FromWorker::Ended { report, successor } => {
                 self.acknowledge(node, report.attempt);
-                self.end(report);
+                self.end(report, now);
                 successor.into_iter().for_each(|begun| self.follower_began(node, begun));
             }
             FromWorker::Returned(attempt) => self.take_back(attempt, None, now),
@@ -34,7 +34,7 @@ impl Engine {
     pub fn inherit(&mut self, node: NodeIndex, spool: Spool, now: Time) {
         self.serve_requests();
         spool.successors.into_iter().for_each(|begun| self.follower_began(node, begun));
-        spool.results.into_iter().for_each(|report| self.end(report));
+        spool.results.into_iter().for_each(|report| self.end(report, now));
         for (attempt, worker, _) in self.attempts_on(node) {
             // Such a follower would be in the spool if it had begun.
             let unlogged = self
@@ -52,7 +52,7 @@ impl Engine {
         self.orders.retain(|(to, _)| *to != node);
         for report in hello.results {
             self.acknowledge(node, report.attempt);
-            self.end(report);
+            self.end(report, now);
         }
         for &begun in &hello.running {
             match self.live.get_mut(&begun.attempt) {
@@ -107,12 +107,12 @@ impl Engine {
     }
 
     /// A report on an attempt that is not live is stale, and changes nothing.
-    pub fn end(&mut self, report: Report) {
+    pub fn end(&mut self, report: Report, now: Time) {
         let Report { attempt, started, ended, outcome } = report;
         let job = self.job(attempt.id.job);
         if let Some(change) = job.and_then(|job| job.conclude(attempt, started, ended, outcome)) {
             self.note_pace(attempt.id.job, ended.since(started));
-            self.record(change);
+            self.record(change.heard_at(now));
             self.forget(attempt);
         }
     }

@@ -159,7 +159,8 @@ impl Direct {
                 job.conclude(report.attempt, report.started, report.ended, report.outcome)
             });
             had_resources |= change.is_some() && job.is_some_and(|job| job.class.terms.is_some());
-            changes.extend(change.map(|change| (report.attempt, change)));
+            changes
+                .extend(change.map(|change| (report.attempt, change.heard_at(crate::sys::now()))));
         }
         self.owes_upkeep |= !changes.is_empty();
         locked.append(&mut Vec::from_iter(changes.into_values()))?;
