@@ -21,6 +21,7 @@ mod scribe;
 mod shard;
 mod switches;
 mod upkeep;
+mod usage;
 mod work;
 
 use std::fs;
@@ -39,6 +40,7 @@ pub use mark::Position;
 pub use outbox::{Audience, Letter, Tray};
 pub use scribe::Scribe;
 pub use switches::Switches;
+pub use usage::{Damage, Month, UsageRecord};
 pub use work::serve_removal;
 
 use crate::config::Config;

@@ -152,7 +152,7 @@ impl Core {
         for (node, local) in self.locals.iter_mut().enumerate() {
             local.legacy.take().into_iter().for_each(|spool| engine.inherit(node, spool, now));
         }
-        self.unlaunched.drain(..).for_each(|report| engine.end(report));
+        self.unlaunched.drain(..).for_each(|report| engine.end(report, now));
         for (node, link) in self.links.iter_mut().enumerate() {
             while let Some(message) = link.next_message() {
                 engine.hear(node, message, now);
