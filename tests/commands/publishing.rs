@@ -26,7 +26,7 @@ fn reasons(record: &Value) -> Vec<(&str, u64)> {
 fn the_record_has_the_true_figures_of_a_workload() {
     let site = Site::with_config(&format!(
         "name = 'north'\n{TWO_CORES}[info]\ngroups = ['atlas']\nvalidity = '1h'\njobs = 2\n\
-         [queue.short]\nmax_time = '1h'\ngroups = ['lab']\n[resource.solver]\ncount = 3"
+         [queue.short]\nmax_time = '1h'\ngroups = ['lab']\n[resource.solver]\ntotal = 3"
     ));
     site.ok("submit --wait --array 1-3 true; submit --wait false; gm-ctl clean 1");
     let running = site.submit_gated("a", "-r solver=2");
