@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access;
 mod account;
 mod arc_reference;
 mod batch_gridengine;

@@ -134,7 +134,7 @@ fn clients_that_stall_or_flood_delay_nobody_else() {
     stalled[1].write_all(br#"{"list":"#).unwrap();
     stalled[2].write_all(&[b' '; 300_000]).unwrap();
     // It asks much, and reads nothing.
-    stalled[3].write_all("{\"publish\":{\"needs_id\":false}}\n".repeat(500).as_bytes()).unwrap();
+    stalled[3].write_all("{\"publish\":{\"needs_id\":false,\"audience\":\"caller\"}}\n".repeat(500).as_bytes()).unwrap();
     let mut said = String::new();
     connect().read_to_string(&mut said).unwrap();
     assert!(said.contains("max_connections"), "{said}");

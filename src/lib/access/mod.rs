@@ -1,9 +1,14 @@
 //! Who may see and do what. Every such decision is made here, from the configuration and from
 //! what is known of the caller.
 
+mod admission;
+
 use std::collections::BTreeSet;
 
+use anyhow::{Result, ensure};
+
 use crate::config::{Config, McsPlugin, People, PrivateData};
+use crate::job::{Class, Job};
 
 /// What the host knows of a caller.
 #[derive(Clone, Debug, Default)]
@@ -47,6 +52,7 @@ pub struct Rights {
     private: Vec<PrivateData>,
     /// Those by which they see what is private. None if labels show nothing.
     labels: Option<BTreeSet<String>>,
+    max_priority: i32,
 }
 
 impl Rights {
@@ -55,19 +61,56 @@ impl Rights {
         let private = if is_operator { Vec::new() } else { config.private_data.clone() };
         let labels =
             config.mcs.parameters.private_data.then(|| person.labels(config).into_iter().collect());
-        Rights { person, is_operator, private, labels }
+        let max_priority = if is_operator { i32::MAX } else { config.max_user_priority };
+        Rights { person, is_operator, private, labels, max_priority }
+    }
+
+    pub fn of_administrator(name: String) -> Rights {
+        let person = Person { name, is_administrator: true, ..Person::default() };
+        let private = Vec::new();
+        Rights { person, is_operator: true, private, max_priority: i32::MAX, ..Rights::none() }
+    }
+
+    /// Of whoever reads what is published: they own no job and hold no label.
+    pub fn of_stranger(config: &Config) -> Rights {
+        let labels = config.mcs.parameters.private_data.then(BTreeSet::new);
+        Rights { private: config.private_data.clone(), labels, ..Rights::none() }
+    }
+
+    pub fn none() -> Rights {
+        Rights {
+            person: Person::default(),
+            is_operator: false,
+            private: vec![PrivateData::Jobs, PrivateData::Nodes, PrivateData::Usage],
+            labels: None,
+            max_priority: i32::MIN,
+        }
+    }
+
+    pub fn kept_from(&self) -> &[PrivateData] {
+        &self.private
     }
 
     pub fn is_kept_from(&self, data: PrivateData) -> bool {
         self.private.contains(&data)
     }
 
-    fn sees_label(&self, label: Option<&str>) -> bool {
+    pub fn sees_label(&self, label: Option<&str>) -> bool {
         self.labels.as_ref().is_some_and(|held| label.is_none_or(|it| held.contains(it)))
     }
 
     pub fn sees_job(&self, owner: &str, label: Option<&str>) -> bool {
         !self.is_kept_from(PrivateData::Jobs) || owner == self.person.name || self.sees_label(label)
+    }
+
+    pub fn sees(&self, class: &Class) -> bool {
+        self.sees_job(&class.owner, class.label.as_deref())
+    }
+
+    /// The record of a job's usage would give away a hidden job too.
+    pub fn sees_usage(&self, owner: &str, label: Option<&str>) -> bool {
+        let is_open = !self.is_kept_from(PrivateData::Usage) && !self.is_kept_from(PrivateData::Jobs);
+        is_open || owner == self.person.name || self.sees_label(label)
     }
 
     pub fn sees_node(&self, label: Option<&str>) -> bool {
@@ -77,5 +120,32 @@ impl Rights {
     /// Whether they may act on a job, and read its output.
     pub fn controls_job(&self, owner: &str) -> bool {
         self.is_operator || owner == self.person.name
+    }
+
+    pub fn owns(&self, class: &Class) -> bool {
+        *class.owner == self.person.name
+    }
+
+    /// Only for a job that they see, since the error names its owner.
+    pub fn must_control(&self, job: u64, owner: &str) -> Result<()> {
+        ensure!(
+            self.controls_job(owner),
+            "job {job} belongs to {owner}; this needs its owner or an operator"
+        );
+        Ok(())
+    }
+
+    /// Whether they may release or continue a job that they control.
+    pub fn may_let_go(&self, job: &Job) -> Result<()> {
+        ensure!(
+            self.is_operator || !job.restrained,
+            "an operator has held or suspended it, and only an operator can undo that"
+        );
+        Ok(())
+    }
+
+    pub fn must_operate(&self, deed: &str) -> Result<()> {
+        ensure!(self.is_operator, "{deed} needs an operator (operators in gridmill.toml)");
+        Ok(())
     }
 }

@@ -10,6 +10,7 @@ use super::output::Console;
 use super::{Place, Usage};
 use crate::info::registry::{self, Listing};
 use crate::info::{formats, output, page};
+use crate::site::Audience;
 use crate::sys;
 
 /// Publish the state of the site, or of all sites in a registry
@@ -18,6 +19,9 @@ use crate::sys;
 /// answer within the timeout of [info] in gridmill.toml, and says nothing when all goes well. A
 /// registry is a directory in which each site keeps a record. One that is broken or has expired is
 /// reported and left out.
+///
+/// With private_data in gridmill.toml, a run that writes a file or a registry publishes only what
+/// a stranger may see, and any other run what you may see.
 #[derive(Parser)]
 #[command(name = "infoprovider", version, after_long_help = EXAMPLES)]
 pub struct Arguments {
@@ -34,6 +38,9 @@ pub struct Arguments {
     /// Publish all the sites of this registry, and not this one
     #[arg(long, value_name = "DIR", conflicts_with = "register", value_hint = ValueHint::DirPath)]
     registry: Option<PathBuf>,
+    /// Put what private_data hides into files and registries too; for operators
+    #[arg(long, conflicts_with = "registry")]
+    with_private: bool,
     /// The same as --format json
     #[arg(long, conflicts_with = "format")]
     json: bool,
@@ -80,7 +87,7 @@ impl Format {
 impl super::Parse for Arguments {}
 
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
-    let Arguments { mut format, output, register, registry, json, place } = arguments;
+    let Arguments { mut format, output, register, registry, with_private, json, place } = arguments;
     if format.is_empty() && (json || register.is_none() || !output.is_empty()) {
         format.push(Format::Json);
     }
@@ -94,7 +101,13 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let listing = match &registry {
         Some(directory) => registry::read(directory, began)?,
         None => {
-            let publication = *place.open()?.publish(register.is_some())?;
+            let is_kept = register.is_some() || output.iter().any(|it| it.as_os_str() != "-");
+            let audience = match (with_private, is_kept) {
+                (true, _) => Audience::Operators,
+                (_, true) => Audience::Anyone,
+                _ => Audience::Caller,
+            };
+            let publication = *place.open()?.publish(register.is_some(), audience)?;
             let named = register.map(|it| if it.is_empty() { publication.registries } else { it });
             let none = "name a registry, or set registries in [info] of gridmill.toml";
             ensure!(named.as_ref().is_none_or(|it| !it.is_empty()), Usage(none.into()));

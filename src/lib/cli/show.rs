@@ -126,14 +126,16 @@ fn show(
     for id in ids {
         let detail = site.inspect(id)?;
         if arguments.json {
-            console.json(&detail)?;
+            if detail.withheld { console.json(&detail.row) } else { console.json(&detail) }?;
             continue;
         }
         if !std::mem::take(first) {
             writeln!(console)?;
         }
         describe(&detail).write(console)?;
-        history(&detail, arguments.verbose, console)?;
+        if !detail.withheld {
+            history(&detail, arguments.verbose, console)?;
+        }
     }
     Ok(())
 }
@@ -218,7 +220,8 @@ fn describe(detail: &Detail) -> Table {
         ("stdout", Some(format!("{}{first_task}", detail.stdout))),
         ("stderr", Some(format!("{}{first_task}", detail.stderr))),
     ];
-    for (label, value) in fields {
+    let is_blank = |label| detail.withheld && ["command", "stdout", "stderr"].contains(&label);
+    for (label, value) in fields.into_iter().filter(|it| !is_blank(it.0)) {
         if let Some(value) = value {
             table.cell(label).cell(value);
         }

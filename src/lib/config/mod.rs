@@ -75,6 +75,8 @@ pub struct Config {
     pub private_data: Vec<PrivateData>,
     pub mcs: Mcs,
     pub operators: People,
+    /// The highest that anyone but an operator may give a job.
+    pub max_user_priority: i32,
     pub account: BTreeMap<String, Account>,
     pub user: BTreeMap<String, User>,
     pub node: Node,
@@ -120,6 +122,7 @@ impl Default for Config {
             private_data: Vec::new(),
             mcs: Mcs::default(),
             operators: People::default(),
+            max_user_priority: 0,
             account: BTreeMap::new(),
             user: BTreeMap::new(),
             node: Node::default(),

@@ -37,6 +37,8 @@ impl Config {
     /// Whether anything depends on a user's groups, which take time to look up.
     pub fn names_groups(&self) -> bool {
         let lists = self.account.values().map(|it| &it.members).chain([&self.operators]);
+        let of_queues = self.queue.values().flat_map(|it| [&it.allow_users, &it.deny_users]);
+        let lists = lists.chain(of_queues.flatten());
         self.mcs.plugin == McsPlugin::Group
             || lists.flat_map(|it| &it.0).any(|it| it.starts_with('@'))
     }
@@ -47,6 +49,28 @@ impl Config {
             let is_known = user.default_account.iter().all(|it| self.account.contains_key(it));
             ensure!(is_known, "[user.{name:.80}]: default_account names no [account] table");
         }
+        for (name, queue) in &self.queue {
+            let lists = [queue.allow_users.as_ref().map(|it| &it.0), queue.allow_accounts.as_ref()];
+            ensure!(
+                lists.into_iter().flatten().all(|it| !it.is_empty()),
+                "[queue.{name}]: allow_users or allow_accounts is empty; max_running = 0 closes a queue"
+            );
+            for account in queue.allow_accounts.iter().flatten() {
+                ensure!(
+                    self.account.contains_key(account),
+                    "[queue.{name}]: allow_accounts has {account:.80?}, which has no [account] table"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// What is wrong only where several users submit.
+    pub fn validate_shared(&self) -> Result<()> {
+        ensure!(
+            self.mcs.plugin != McsPlugin::Account || !self.account.is_empty(),
+            "[mcs]: the account plugin needs [account.NAME] tables, or anyone could take any label"
+        );
         Ok(())
     }
 }

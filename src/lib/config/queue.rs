@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Benchmarks, Megabytes, MemoryPer, MemoryUnit, Period, Rate, Seconds};
+use super::{Backend, Benchmarks, Megabytes, MemoryPer, MemoryUnit, People, Period, Rate, Seconds};
 use crate::job::units::show_seconds;
 use crate::job::{Description, Digest, Gpus, Shape, counted};
 
@@ -33,6 +33,9 @@ pub struct Queue {
     pub default_time: Option<Seconds>,
     /// It runs only the programs of these runtime environments.
     pub allowed_rtes: Option<Vec<String>>,
+    pub allow_users: Option<People>,
+    pub deny_users: Option<People>,
+    pub allow_accounts: Option<Vec<String>>,
     // These are only published. The last two replace those of `[info]`.
     pub description: Option<String>,
     pub groups: Option<Vec<String>>,

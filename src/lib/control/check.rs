@@ -135,6 +135,8 @@ impl Control {
             Change::new(whole, job.submitted, Event::Accepted),
             Change::new(whole, job.changed, Event::Priority { priority: job.priority }),
         ];
+        let restraint = Change::new(whole, job.changed, Event::Restrain { on: true });
+        changes.extend(job.restrained.then_some(restraint));
         changes.extend(job.runs(None).map(|(tasks, _, task)| {
             let event = Event::Restored { task: Box::new(task.clone()) };
             Change { job: job.number, tasks, time: job.changed, event }

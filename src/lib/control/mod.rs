@@ -27,6 +27,7 @@ mod work;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -260,7 +261,20 @@ impl Control {
     }
 
     pub fn parse_config(&self, text: &str) -> Result<Config> {
-        Config::parse(text, &self.config_path().to_string_lossy())
+        /// A shared site's manager needs it for every request.
+        static LAST: Mutex<Option<(String, Config)>> = Mutex::new(None);
+        let origin = self.config_path().to_string_lossy().into_owned();
+        if self.estate().is_none() {
+            return Config::parse(text, &origin);
+        }
+        let last = || LAST.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, config)) = last().as_ref().filter(|it| it.0 == text) {
+            return Ok(config.clone());
+        }
+        let config = Config::parse(text, &origin)?;
+        config.validate_shared().map_err(|error| error.context(origin))?;
+        *last() = Some((text.into(), config.clone()));
+        Ok(config)
     }
 
     pub fn job_directory(&self, job: u64) -> PathBuf {

@@ -127,6 +127,10 @@ pub enum Event {
         priority: i32,
     },
     Clean,
+    /// Whether it takes an operator to release or continue the job.
+    Restrain {
+        on: bool,
+    },
 
     // Decisions and results, which the manager records.
     /// One condition of the dependency is met.

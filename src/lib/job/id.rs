@@ -162,6 +162,7 @@ impl FromStr for Selector {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Selector> {
+        super::allowance::spend(size_of::<Selector>())?;
         let parse = || {
             let text = text.trim();
             let (local, site) = text.split_once('@').map_or((text, None), |(l, s)| (l, Some(s)));

@@ -128,6 +128,7 @@ impl FromStr for ArraySpec {
             ensure!(total <= MAX_TASKS.into(), "{total} tasks are past the limit of {MAX_TASKS}");
             strides.sort_by_key(|stride| stride.first);
             if strides.windows(2).any(|pair| pair[0].last() >= pair[1].first) {
+                super::allowance::spend(total as usize * size_of::<Stride>())?;
                 strides = disentangle(&strides);
             }
             let mut position = 0;

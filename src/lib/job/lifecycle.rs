@@ -62,6 +62,8 @@ pub struct Job {
     pub last_started: Option<Time>,
     pub gate: Option<Box<Gate>>,
     pub cleaned: bool,
+    /// An operator has held or suspended it, which its owner cannot undo.
+    pub restrained: bool,
     /// Makes an array remember the details of tasks that have ended, for showing a few of them.
     #[serde(skip)]
     pub keep_details: bool,
@@ -109,6 +111,7 @@ impl Job {
             last_started: None,
             gate: description.dependency.clone().map(Gate::new).map(Box::new),
             cleaned: false,
+            restrained: false,
             keep_details: false,
             tasks: match &description.array {
                 Some(spec) => Tasks::Many(Box::new(Array::new(spec.clone(), task))),
@@ -140,6 +143,7 @@ impl Job {
         match event {
             Event::Priority { priority } => return self.priority = *priority,
             Event::Clean => return self.cleaned = true,
+            Event::Restrain { on } => return self.restrained = *on,
             Event::Met { .. } => return self.gate.iter_mut().for_each(|gate| gate.apply(event)),
             Event::Rerun => self.gate.iter_mut().for_each(|gate| gate.apply(event)),
             Event::Started { .. } => self.note_start(*time),

@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or reads a clock.
 
+pub mod allowance;
 mod amount;
 mod array;
 mod bulletin;

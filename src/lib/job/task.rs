@@ -201,7 +201,7 @@ impl Task {
             Event::Ended { attempt, .. } => {
                 *attempt > self.attempt || (*attempt == self.attempt && self.live)
             }
-            Event::Restored { .. } => true,
+            Event::Restored { .. } | Event::Restrain { .. } => true,
             Event::Submitted(_) | Event::Accepted | Event::Stored { .. } => false,
         }
     }
@@ -332,6 +332,7 @@ impl Task {
             | Event::Stored { .. }
             | Event::Priority { .. }
             | Event::Clean
+            | Event::Restrain { .. }
             | Event::Met { .. } => {}
         }
     }

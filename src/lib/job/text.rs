@@ -76,7 +76,8 @@ impl<'de> Deserialize<'de> for Bytes {
                 out.write_str(r#"a string or {"base64": "..."}"#)
             }
 
-            fn visit_str<E>(self, text: &str) -> Result<Bytes, E> {
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Bytes, E> {
+                super::allowance::spend(size_of::<Bytes>()).map_err(E::custom)?;
                 Ok(text.into())
             }
 

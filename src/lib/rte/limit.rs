@@ -15,7 +15,7 @@ pub struct Claim {
     asked: Vec<Rc<Rte>>,
     executable: Bytes,
     /// A way in which it could have something other than its program run.
-    loophole: Option<&'static str>,
+    pub(super) loophole: Option<&'static str>,
 }
 
 impl Claim {

@@ -82,7 +82,7 @@ impl<'a> Preparer<'a> {
                 asked.push(rte);
             }
         }
-        let claim = Claim::new(job, asked);
+        let mut claim = Claim::new(job, asked);
         for default in &self.config.default_rtes {
             self.add(default.parse()?, &mut scripts).context("default_rtes")?;
         }
@@ -90,9 +90,21 @@ impl<'a> Preparer<'a> {
             return Ok((claim, None));
         }
         job.runtime_environments = scripts.iter().map(RteScript::request).collect();
+        if self.submitter.is_some() && !self.names_limited_queue(job) {
+            // Stage 0 gets the submitter's variables, with which they can move and change the job.
+            claim.loophole.get_or_insert("be moved there from another queue");
+        }
         let command = self.run_all(job, &mut scripts)?;
         job.runtime_environments = scripts.iter().map(RteScript::request).collect();
         Ok((claim, Some(RteSetup { scripts, command })))
+    }
+
+    fn names_limited_queue(&self, job: &Description) -> bool {
+        let names = job.queue.as_ref().unwrap_or(&self.config.default_queue).split(',');
+        let mut queues = names.filter_map(|it| self.config.queue.get(it.trim())).peekable();
+        let default = self.config.queue.get(&self.config.default_queue);
+        let default = default.filter(|_| queues.peek().is_none());
+        queues.chain(default).any(|it| it.allowed_rtes.is_some())
     }
 
     fn run_all(
@@ -104,6 +116,7 @@ impl<'a> Preparer<'a> {
         let name = job.queue.as_ref().unwrap_or(&config.default_queue);
         let queue = name.split(',').find_map(|it| config.queue.get(it.trim()));
         let queue = queue.map_or_else(|| config.queue(&config.default_queue), Ok)?;
+        let is_limited = self.names_limited_queue(job);
         let mut before = Options::of(job, name);
         before.set("controldir", self.root.to_owned());
         before.set("lrms", arc_name(queue.backend));
@@ -111,7 +124,7 @@ impl<'a> Preparer<'a> {
         while let Some(script) = scripts.get(done) {
             let name = format!("runtime environment {}", printable(&script.name));
             ensure!(done < MAX_SCRIPTS, "{name} is past a job's limit of {MAX_SCRIPTS}");
-            options = self.run(script, &options, queue).with_context(|| name.clone())?;
+            options = self.run(script, &options, queue, is_limited).with_context(|| name.clone())?;
             while let Some(request) = options.runtime(listed) {
                 self.add(request, scripts).with_context(|| format!("{name} needs another"))?;
                 listed += 1;
@@ -126,7 +139,7 @@ impl<'a> Preparer<'a> {
         Ok(options.command(&before))
     }
 
-    fn run(&self, script: &RteScript, options: &Options, queue: &Queue) -> Result<Options> {
+    fn run(&self, script: &RteScript, options: &Options, queue: &Queue, is_limited: bool) -> Result<Options> {
         let settings = Code::new("CONFIG_controldir=").value(self.root);
         let settings = settings
             .then("\nCONFIG_shared_filesystem=")
@@ -142,7 +155,7 @@ impl<'a> Preparer<'a> {
         let (code, limit_s) = (Bytes(code.as_bytes().into()), self.config.rte_timeout.0);
         let told = match self.submitter {
             // Its variables must not choose what such a queue runs.
-            Some((user, _)) if queue.allowed_rtes.is_some() => {
+            Some((user, _)) if is_limited => {
                 StageZero { code, limit_s, variables: Vec::new() }.run_as(user)
             }
             Some((user, all)) => StageZero { code, limit_s, variables: all.into() }.run_as(user),

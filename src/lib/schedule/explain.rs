@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::room::Room;
 use super::{FetchWaits, NodeSpec};
-use crate::config::{Limit, Queue};
+use crate::config::{Limit, PrivateData, Queue};
 use crate::job::units::{show_megabytes, show_seconds};
 use crate::job::{Class, Condition, Gate, Job, JobId, Relation, Shape, State, Task, Time, counted};
 use crate::ledger::Ask;
@@ -98,6 +98,9 @@ impl BatchLoad {
 pub struct Situation {
     pub paused: bool,
     pub disk_full: bool,
+    /// What its reader may not see, and no reason may therefore name.
+    #[serde(skip)]
+    pub kept_from: Vec<PrivateData>,
     pub first_in_line: Option<u64>,
     pub nodes: Vec<NodeLoad>,
     pub queues: BTreeMap<String, QueueLoad>,
@@ -122,6 +125,17 @@ pub struct SharedWait {
 }
 
 impl Situation {
+    pub fn keep_from(&mut self, private: &[PrivateData]) {
+        self.kept_from = private.into();
+        // The pool's own words name the holders.
+        for wait in self.shared.iter_mut().filter(|_| private.contains(&PrivateData::Jobs)) {
+            wait.reason = match &wait.ask.needs {
+                needs if needs.is_empty() => "waits for room under a limit of the pool".into(),
+                needs => format!("waits for the pool to grant {needs}"),
+            };
+        }
+    }
+
     /// Why the pool withholds what a waiting job asks for, or what a suspended one needs again.
     pub fn shared_wait(&self, class: &Class, resumes: Option<JobId>) -> Option<&str> {
         let ask = Ask::of(class, &self.job_limits)?;
@@ -174,6 +188,9 @@ impl Situation {
             let turn = || format!("waits its turn to be handed to {}", batch.title);
             return reason.or(batch.pause.clone()).unwrap_or_else(turn);
         }
+        if self.kept_from.contains(&PrivateData::Nodes) {
+            return self.site_wide(name, queue, class).unwrap_or_else(|| "waits for a node".into());
+        }
         let large_enough = || self.nodes.iter().filter(|n| n.spec.too_small_for(shape).is_none());
         let Some(first) = large_enough().next() else {
             let why = self.nodes.iter().find_map(|node| node.spec.too_small_for(shape));
@@ -187,6 +204,9 @@ impl Situation {
         match (usable.map(|node| node.shortage(shape)).min(), &first.fault) {
             (Some(Some(shortage)), _) => shortage,
             (Some(None), _) => match self.first_in_line {
+                Some(_) if self.kept_from.contains(&PrivateData::Jobs) => {
+                    "the free room is kept for a job that is ahead in line".into()
+                }
                 Some(job) => format!("the free room is kept for job {job}, which is ahead in line"),
                 None => "the free room is kept for a suspended job that is to continue".into(),
             },
@@ -216,6 +236,9 @@ pub fn explain_own_wait(job: &Job, task: &Task, now: Time) -> Option<String> {
     let number = job.number;
     Some(match task.state {
         _ if task.cancelling => "being cancelled".into(),
+        State::Held | State::Suspended if job.restrained && !task.continuing => {
+            format!("{} by an operator", task.state)
+        }
         State::Held => format!("held; run `gm-ctl release {number}`"),
         State::Suspended if task.continuing => {
             format!("waits for {} to continue on", counted(job.class.shape.cores, "core"))

@@ -312,6 +312,7 @@ impl Scheduler {
         Situation {
             paused: false,
             disk_full: false,
+            kept_from: Vec::new(),
             first_in_line: first.min().map(|rank| rank.job),
             nodes: self.nodes.iter().filter(|node| !node.is_outlet).map(Node::load).collect(),
             queues: queues.collect(),

@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::job::{
     Amount, Bytes, Cause, Description, Gpus, JobId, Name, Needs, RteRequest, Selector, Span, State,
-    Time, Usage,
+    Time, Usage, allowance,
 };
 use crate::rte::Parameter;
 use crate::sys::host;
@@ -35,11 +35,17 @@ impl Caller {
 #[derive(Serialize, Deserialize)]
 pub struct Draft {
     /// Its directory is absolute.
+    #[serde(deserialize_with = "within_allowance")]
     pub description: Description,
     /// Where its executable was found, unless it has a script.
     pub program: Option<Bytes>,
     /// If it may run apart: its directory there, or empty for the usual one.
     pub remote_directory: Option<Bytes>,
+}
+
+fn within_allowance<'de, D: Deserializer<'de>>(input: D) -> Result<Description, D::Error> {
+    allowance::spend(size_of::<Draft>()).map_err(serde::de::Error::custom)?;
+    Description::deserialize(input)
 }
 
 /// Whether a job may run where the submitter's files are, and where they are not.
@@ -153,6 +159,9 @@ pub struct Row {
 pub struct Detail {
     #[serde(flatten)]
     pub row: Row,
+    /// The caller may only see the job, so the rest is blank.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withheld: bool,
     pub executable: Bytes,
     pub arguments: Vec<Bytes>,
     pub directory: Option<Bytes>,
@@ -255,6 +264,15 @@ pub struct Overview {
     /// How many jobs may run at once, if every queue has a limit.
     pub max_running: Option<u64>,
     pub manager_running: bool,
+}
+
+/// Who will read what is published.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Audience {
+    Caller,
+    Anyone,
+    Operators,
 }
 
 #[derive(Serialize, Deserialize)]

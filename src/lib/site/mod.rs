@@ -88,6 +88,7 @@ macro_rules! operations {
 
         impl Site for direct::Direct {
             fn call(&mut self, request: Request) -> Result<Reply> {
+                self.admit(&request)?;
                 match request {
                     $(Request::$variant { $($argument),* } => {
                         self.$method($($argument),*).map(Reply::$variant)
@@ -124,7 +125,7 @@ operations! {
     Rtes rtes(wanted: Option<String>) -> RteList;
     Overview overview() -> Overview;
     /// The site as it is published. It starts no manager.
-    Publish publish(needs_id: bool) -> Box<Publication>;
+    Publish publish(needs_id: bool, audience: Audience) -> Box<Publication>;
     /// With no reason, resumes the node.
     Drain drain(node: String, reason: Option<String>) -> ();
     Pause pause(paused: bool) -> ();

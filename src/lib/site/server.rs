@@ -15,6 +15,7 @@ use nix::sys::socket::{getsockopt, sockopt};
 use super::{Caller, Direct, Reply, Site};
 use crate::config;
 use crate::control::Control;
+use crate::job::allowance;
 use crate::job::units::show_megabytes;
 use crate::sys::account::Account;
 use crate::sys::channel;
@@ -24,6 +25,8 @@ use crate::sys::files::PathContext;
 const NAME_LIFETIME: Duration = Duration::from_secs(10);
 /// Of a longer request, each user is read one at a time, which bounds the memory that they hold.
 const SHORT_REQUEST: u64 = 256 << 10;
+/// How many times its own length a request may take once it is read.
+const GROWTH: usize = 32;
 /// For the rest of a long request.
 const STALL: Duration = Duration::from_secs(30);
 
@@ -134,7 +137,9 @@ impl Server {
             let unreadable = |error| {
                 anyhow!("the site cannot read the request ({error:.200}); are both of one version?")
             };
-            let request = serde_json::from_slice(&line)
+            let most = limits.max_request.0.saturating_mul(4 << 20) as usize;
+            let room = line.len().saturating_mul(GROWTH).min(most);
+            let request = allowance::within(room, || serde_json::from_slice(&line))
                 .map_err(|it| unreadable(Error::from(it).to_string()))?;
             drop(line);
             let reply = site.call(request);

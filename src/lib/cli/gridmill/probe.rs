@@ -9,11 +9,12 @@ use crate::cli::Place;
 use crate::cli::output::Console;
 use crate::info::{Health, Manager, Record};
 use crate::job::{counted, printable};
+use crate::site::Audience;
 
 const UNKNOWN: u8 = 3;
 
 pub fn probe(place: &Place, console: &mut Console) -> Result<()> {
-    let (status, verdict, words, figures) = match place.open().and_then(|mut it| it.publish(false))
+    let (status, verdict, words, figures) = match place.open().and_then(|mut it| it.publish(false, Audience::Caller))
     {
         Ok(publication) => {
             let record = publication.record;

@@ -78,6 +78,8 @@ pub struct UsageRecord<'a> {
     pub owner: Text<'a>,
     pub user: Text<'a>,
     pub account: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<Text<'a>>,
     pub queue: Option<Text<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch_id: Option<Text<'a>>,
@@ -156,6 +158,7 @@ pub struct Identity {
     owner: String,
     user: String,
     account: Option<String>,
+    label: Option<String>,
     queue: Option<String>,
     shape: Shape,
     nodes: Option<u32>,
@@ -171,6 +174,7 @@ impl Identity {
             owner: accepted.owner.clone(),
             user: accepted.user.clone(),
             account: description.account.clone(),
+            label: description.mcs_label.clone(),
             queue: description.queue.clone(),
             shape: description.shape(),
             nodes: description.nodes,
@@ -210,6 +214,7 @@ impl Identity {
             owner: text(&self.owner),
             user: text(&self.user),
             account: self.account.as_deref().map(text),
+            label: self.label.as_deref().map(text),
             queue: queue.as_deref().or(self.queue.as_deref()).map(text),
             batch_id: batch_id.as_deref().map(text),
             node: text(node),

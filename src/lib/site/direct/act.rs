@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Direct;
 use super::select::{Chosen, Walk};
+use super::{Direct, restraint};
 use crate::control::{ALL_JOBS, Journal};
 use crate::job::{Change, Event, Job, JobId, Span, State, Task};
 use crate::site::presence::{self, Presence};
@@ -28,11 +28,21 @@ impl Direct {
             selection.owners.push(self.caller.identity.clone());
         }
         let mut walk = self.walk(selection, matches!(action, Action::Rerun | Action::Clean))?;
-        let mut chosen = BTreeMap::new();
+        let (mut chosen, mut refusals) = (BTreeMap::new(), Vec::new());
         while let Some(group) = walk.next_group()? {
-            chosen.extend(group.into_iter().map(|one| (one.job.number, one)));
+            for one in group {
+                let (number, owner) = (one.job.number, &one.job.class.owner);
+                if self.rights.controls_job(owner) {
+                    chosen.insert(number, one);
+                } else if one.named {
+                    refusals.extend(self.rights.must_control(number, owner).err());
+                }
+            }
         }
         let mut acted = Acted { errors: walk.complaints(self), ..Acted::default() };
+        acted.errors.extend(refusals.iter().map(ToString::to_string));
+        let is_judged = action == Action::Rerun && !self.rights.is_operator;
+        let config = is_judged.then(|| self.settings()).transpose()?.map(|it| it.config);
         if action == Action::Clean && !presence::is_running(&self.control) {
             self.spare_parents(&mut chosen, &mut acted)?;
         }
@@ -51,7 +61,15 @@ impl Direct {
         let plan = Plan { action, event: self.event(action), walk: &walk };
         let mut changes = Vec::new();
         for one in chosen.values().filter(|one| !one.job.cleaned) {
+            let (job, before) = (&one.job, changes.len());
+            if let Err(why) = restraint::check(&self.rights, action, job, config.as_ref()) {
+                acted.errors.extend(one.named.then(|| format!("job {}: {why}", job.number)));
+                continue;
+            }
             plan.add(one, &mut changes, &mut acted);
+            if action != Action::Clean && (one.named || changes.len() > before) {
+                changes.extend(restraint::sequel(&self.rights, action, job, &changes[before..]));
+            }
         }
         if changes.is_empty() {
             return Ok(acted);

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::Direct;
 use super::list::Rows;
 use super::reader::{Reading, read_chunk};
+use super::{Direct, onlooker};
 use crate::control::{Scope, Stored, TASKS_PER_FILE};
 use crate::describe::streams::{Earlier, Streams};
 use crate::job::{Change, Event, Job, JobId, Span, State, Time};
@@ -59,6 +59,11 @@ impl Direct {
             let summary = self.control.sound_view(id.job..=id.job)?.get(id.job)?.cloned();
             stored.job = summary.ok_or_else(|| anyhow!(self.unknown(id)))?;
         }
+        let row = Rows::new(true).row(self, &stored.job, id.task);
+        let row = row.with_context(|| self.unknown(id))?;
+        if !self.rights.controls_job(&row.owner) {
+            return Ok(Box::new(onlooker::detail(&stored.job, row)));
+        }
         let streams = self.streams(&stored, id);
         let Stored { job, accepted, history } = stored;
         let description = accepted.description;
@@ -73,7 +78,8 @@ impl Direct {
             }
         }
         Ok(Box::new(Detail {
-            row: Rows::new(true).row(self, &job, id.task).with_context(|| self.unknown(id))?,
+            row,
+            withheld: false,
             executable: description.executable,
             arguments: description.arguments,
             directory: description.directory,
@@ -156,6 +162,8 @@ fn step(change: &Change, shown: JobId) -> Option<Step> {
         Event::Cancel { by } => ("cancel", format!("asked for by {by}")),
         Event::Rerun => ("rerun", String::new()),
         Event::Priority { priority } => ("priority", priority.to_string()),
+        Event::Restrain { on: true } => ("restrained", "only an operator can let it go".into()),
+        Event::Restrain { on: false } => return None,
         Event::Ready { .. } => ("ready", "its dependency is met".into()),
         Event::Preparing => ("preparing", String::new()),
         Event::Prepared => ("prepared", "its inputs are here".into()),

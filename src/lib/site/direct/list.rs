@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::Direct;
 use super::select::{Chosen, Walk};
+use super::{Direct, onlooker};
 use crate::control::{Scope, TASKS_PER_FILE};
 use crate::job::{Class, Job, JobId, Shape, Span, State, Task, Time};
 use crate::ledger::Ask;
@@ -135,6 +135,11 @@ impl Rows {
         let on = task.placement().filter(|_| array.is_none() && (task.live || !state.is_waiting()));
         let asks = self.reasons && task.live && class.terms.is_some();
         let reason = asks.then(|| self.explain_pool(site, job, index)).flatten().or(reason);
+        let reason = match reason {
+            own if site.rights.controls_job(&class.owner) => own,
+            _ if eligible => self.reasons.then(|| self.explain(site, class)),
+            _ => onlooker::reason(job, task, self.now).map(Arc::from),
+        };
         let details = task.details.as_deref().filter(|_| !state.is_waiting());
         let (started, ended) = match array {
             Some(_) => (job.first_started, state.has_ended().then_some(job.changed)),

@@ -3,13 +3,16 @@
 
 mod act;
 mod aftercare;
+mod bounds;
 mod inspect;
 mod list;
 mod nodes;
+mod onlooker;
 mod outputs;
 mod pool;
 mod publish;
 mod reader;
+mod restraint;
 mod rights;
 mod route;
 mod rte;
@@ -19,15 +22,17 @@ mod watch;
 
 pub use reader::serve_reading;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
 use super::Caller;
 use super::presence::{self, Presence};
-use crate::config::Config;
+use crate::access::Rights;
+use crate::config::{Config, PrivateData};
 use crate::control::{Control, Journal, Scribe, Stored};
-use crate::job::{JobId, Span};
+use crate::job::{Class, JobId, Span};
 use crate::schedule::{NodeSpec, Situation};
 use crate::sys::{hardware, wait};
 use crate::wire::manager::{Answer, Ask, Notice};
@@ -40,6 +45,10 @@ const SWITCH_PATIENCE: Duration = Duration::from_secs(30);
 pub struct Direct {
     control: Control,
     caller: Caller,
+    /// The caller's, for the request that is being served.
+    rights: Rights,
+    /// The job that a request last named, since its output is read in many.
+    last_named: Option<(u64, Arc<Class>)>,
     listing: Option<list::Listing>,
     fetching: outputs::Fetching,
     reader: reader::Reader,
@@ -77,6 +86,8 @@ impl Direct {
         Direct {
             control,
             caller,
+            rights: Rights::none(),
+            last_named: None,
             listing: None,
             fetching: outputs::Fetching::default(),
             reader: reader::Reader::default(),
@@ -137,7 +148,10 @@ impl Direct {
         let ask = || match presence::wake(&self.control)? {
             Presence::Stopped => Err(anyhow!("the manager is stopped; run `gridmill start`")),
             _ => match presence::ask(&self.control, &Ask::Situation, SITUATION_PATIENCE)? {
-                Some(Answer::Situation(situation)) => Ok(situation),
+                Some(Answer::Situation(mut situation)) => {
+                    situation.keep_from(self.rights.kept_from());
+                    Ok(situation)
+                }
                 _ => Err(anyhow!("no manager is running; run `gridmill start`")),
             },
         };
@@ -191,7 +205,8 @@ impl Direct {
 
     fn unknown(&self, id: JobId) -> String {
         let cleaned = id.job > 0 && self.control.head().is_ok_and(|head| id.job < head.next_job);
-        if cleaned {
+        // Or a hidden job could be told from one that never was.
+        if cleaned && !self.rights.is_kept_from(PrivateData::Jobs) {
             format!("no job {id}: it has been cleaned")
         } else {
             format!("no job {id}: unknown id; `queue --all` lists the jobs")

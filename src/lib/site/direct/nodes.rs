@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::{Direct, SITUATION_PATIENCE, Settings};
+use crate::config::PrivateData;
 use crate::control::ALL_JOBS;
 use crate::job::State;
 use crate::schedule::{NodeLoad, Scheduler, Spot};
@@ -18,12 +19,32 @@ impl Direct {
         if let Some(Answer::Situation(situation)) =
             presence::ask(&self.control, &Ask::Situation, SITUATION_PATIENCE)?
         {
-            let nodes = situation.nodes.into_iter().map(node_row).collect();
+            let nodes = self.visible_nodes(situation.nodes.into_iter().map(node_row).collect())?;
             return Ok(Overview { nodes, max_running, manager_running: true });
         }
 
         self.record_spooled_results()?;
-        Ok(Overview { nodes: self.nodes_by_jobs(&settings)?, max_running, manager_running: false })
+        let nodes = self.visible_nodes(self.nodes_by_jobs(&settings)?)?;
+        Ok(Overview { nodes, max_running, manager_running: false })
+    }
+
+    fn visible_nodes(&self, mut nodes: Vec<NodeRow>) -> Result<Vec<NodeRow>> {
+        let rights = &self.rights;
+        nodes.retain(|node| rights.sees_node(node.label.as_deref()));
+        if !rights.is_kept_from(PrivateData::Jobs) {
+            return Ok(nodes);
+        }
+        let numbers = nodes.iter().flat_map(|node| &node.jobs).map(|id| id.job);
+        let (first, last) = numbers.minmax().into_option().unwrap_or_default();
+        let mut view = self.control.sound_view(first..=last)?;
+        for node in &mut nodes {
+            for id in std::mem::take(&mut node.jobs) {
+                node.jobs.extend(view.get(id.job)?.filter(|job| rights.sees(&job.class)).and(Some(id)));
+            }
+            // It would say whose jobs those are.
+            node.label.take_if(|it| node.jobs.is_empty() && !rights.sees_label(Some(it)));
+        }
+        Ok(nodes)
     }
 
     /// With no manager to ask, the load is worked out from the jobs.

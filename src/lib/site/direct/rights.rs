@@ -1,28 +1,111 @@
-//! Finding out who the caller is, for `access` to decide by.
+//! Finding out who the caller is, and the gate that every request passes before it is served.
 
-use anyhow::Result;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
-use super::Direct;
+use anyhow::{Context, Result};
+
+use super::{Direct, bounds};
 use crate::access::{Person, Rights};
 use crate::config::Config;
+use crate::job::JobId;
+use crate::site::{Action, Audience, Request};
 use crate::sys::account::Account;
 use crate::sys::host;
 
+/// How long a user's groups are believed.
+const GROUPS_LIFETIME: Duration = Duration::from_secs(10);
+
+static GROUPS: Mutex<BTreeMap<String, (Vec<String>, Instant)>> = Mutex::new(BTreeMap::new());
+
+/// The lock is not held during a look-up, which a directory service may drag out.
+fn groups_of(account: &str) -> Result<Vec<String>> {
+    let known = || GROUPS.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((groups, _)) = known().get(account).filter(|it| it.1.elapsed() < GROUPS_LIFETIME) {
+        return Ok(groups.clone());
+    }
+    let groups = Account::named(account)?.groups()?;
+    known().insert(account.into(), (groups.clone(), Instant::now()));
+    Ok(groups)
+}
+
 impl Direct {
-    /// Under the configuration in force. The owner of a directory needs none to have every right.
+    pub(super) fn is_administrator(&self) -> bool {
+        let account = &self.caller.account;
+        self.control.estate().is_none() || account == "root" || account == host::user()
+    }
+
+    /// Under the configuration in force. An administrator needs none to have every right, and so
+    /// is not locked out by a mistake in it.
     pub(super) fn rights(&self) -> Result<Rights> {
-        match self.control.estate() {
-            Some(_) => self.rights_under(&self.settings()?.config),
-            None => self.rights_under(&Config::default()),
+        if self.is_administrator() {
+            return Ok(Rights::of_administrator(self.caller.identity.clone()));
         }
+        self.rights_under(&self.settings()?.config)
     }
 
     pub(super) fn rights_under(&self, config: &Config) -> Result<Rights> {
-        let (name, account) = (self.caller.identity.clone(), &self.caller.account);
-        let is_administrator =
-            self.control.estate().is_none() || account == "root" || account == host::user();
+        let (name, is_administrator) = (self.caller.identity.clone(), self.is_administrator());
         let groups =
-            if config.names_groups() { Account::named(account)?.groups()? } else { Vec::new() };
+            if config.names_groups() { groups_of(&self.caller.account)? } else { Vec::new() };
         Ok(Rights::of(Person { name, groups, is_administrator, ..Person::default() }, config))
+    }
+
+    /// Sets `self.rights` for a request, and refuses one that they do not cover. There is no
+    /// default arm, so that a new operation does not compile until it is decided here.
+    pub(in crate::site) fn admit(&mut self, request: &Request) -> Result<()> {
+        use Request::*;
+        self.rights = self.rights()?;
+        if self.control.estate().is_some() {
+            // A client chooses how long ago it asked the question that left them here.
+            self.recent_settings = None;
+        }
+        if self.rights.person.is_administrator {
+            return Ok(());
+        }
+        match request {
+            Drain { .. } => self.rights.must_operate("draining or resuming a node"),
+            Pause { .. } => self.rights.must_operate("pausing or resuming the site"),
+            Publish { audience: Audience::Operators, .. } => {
+                self.rights.must_operate("publishing what is private")
+            }
+            Read { id, .. } | ListFiles { id } | ReadFile { id, .. } => {
+                let owner = self.owner_of_visible(*id)?;
+                self.rights.must_control(id.job, &owner)
+            }
+            Inspect { id } => self.owner_of_visible(*id).map(drop),
+            Act { action, selection } => {
+                bounds::check_selection(selection)?;
+                if let Action::Priority(priority) = action {
+                    self.rights.may_set_priority(*priority)?;
+                }
+                let is_other = |owner: &String| !self.rights.controls_job(owner);
+                if selection.everyone || selection.owners.iter().any(is_other) {
+                    self.rights.must_operate("acting on the jobs of another user")?;
+                }
+                Ok(())
+            }
+            Submit { submission } => bounds::check_submission(submission),
+            // These leave out what the caller may not see.
+            List { query } => bounds::check_selection(&query.selection),
+            Watch { ids } => bounds::check_ids(ids.len() + self.watch.len()),
+            Overview {} | Publish { .. } => Ok(()),
+            // These go on with what was admitted.
+            NextPage {} | NextFiles {} | Progress { .. } => Ok(()),
+            // These tell of no job.
+            Reach { .. } | Rtes { .. } => Ok(()),
+        }
+    }
+
+    /// A hidden job gives the error of an absent one.
+    fn owner_of_visible(&mut self, id: JobId) -> Result<std::sync::Arc<str>> {
+        if self.last_named.as_ref().is_none_or(|(number, _)| *number != id.job) {
+            let mut view = self.control.sound_view(id.job..=id.job)?;
+            self.last_named = view.get(id.job)?.map(|job| (id.job, job.class.clone()));
+        }
+        let class = self.last_named.as_ref().map(|(_, class)| class);
+        let class = class.filter(|class| self.rights.sees(class));
+        Ok(class.with_context(|| self.unknown(id))?.owner.clone())
     }
 }

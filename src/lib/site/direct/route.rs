@@ -4,6 +4,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
 use super::Direct;
+use crate::access::Person;
 use crate::backend;
 use crate::config::{Backend, Config, Queue};
 use crate::job::{Description, Dialect};
@@ -77,6 +78,7 @@ pub(super) fn fit<'a>(
     config: &'a Config,
     nodes: &[NodeSpec],
     claim: &Claim,
+    person: &Person,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<&'a Queue>> {
     let asked = job.queue.clone();
@@ -115,7 +117,8 @@ pub(super) fn fit<'a>(
         if taken.is_empty() {
             fill_in(job, queue, nodes);
         }
-        match admit(job, name, queue, nodes, claim) {
+        let access = person.may_use(name, queue, job.account.as_deref());
+        match access.and_then(|()| admit(job, name, queue, nodes, claim)) {
             Ok(()) => taken.push(name.to_owned()),
             Err(error) => {
                 (job.cores, job.memory_mb, job.wall_time_s, job.gpus, job.requeue) = before;

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 
 use super::Direct;
+use crate::access::Rights;
 use crate::control::{ALL_JOBS, Position, View};
 use crate::job::{Job, JobId, Selector, Span, State};
 use crate::site::Selection;
@@ -20,6 +21,7 @@ pub struct Chosen {
 
 pub struct Walk {
     pub selection: Selection,
+    rights: Rights,
     view: View,
     with_ended: bool,
     /// Jobs that are named singly and have not been met yet.
@@ -64,7 +66,8 @@ impl Direct {
         let bounds = ends.clone().min().unwrap_or(0)..=ends.max().unwrap_or(0);
         let view = self.control.sound_view(bounds)?;
         let with_ended = with_ended || !singles.is_empty() || ranges.iter().any(|(_, met)| !met);
-        Ok(Walk { selection, view, with_ended, singles, ranges, next: 0, complaints })
+        let rights = self.rights.clone();
+        Ok(Walk { selection, rights, view, with_ended, singles, ranges, next: 0, complaints })
     }
 }
 
@@ -94,6 +97,10 @@ impl Walk {
     }
 
     fn choose(&mut self, job: Job) -> Option<Chosen> {
+        // Before it is noted as met, so that a hidden job draws the complaint of an absent one.
+        if !self.rights.sees(&job.class) {
+            return None;
+        }
         let mut whole = false;
         for (_, met) in self.ranges.iter_mut().filter(|(range, _)| range.contains(&job.number)) {
             (whole, *met) = (true, true);

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
+use super::bounds::{self, Copies};
 use super::pool::Requests;
 use super::{Direct, Settings, aftercare, route};
 use crate::backend;
@@ -88,6 +89,10 @@ impl Direct {
         let wants_gpus = drafts.iter().any(|draft| draft.description.gpus.is_some())
             || queues.into_iter().any(|queue| queue.default_gpus.is_some());
         let nodes = settings.nodes(wants_gpus);
+        let (config, rights) = (&settings.config, self.rights_under(&settings.config)?);
+        let (person, is_bounded) = (&rights.person, !rights.person.is_administrator);
+        let default_account = person.default_account(config).map(String::from);
+        let mut copies = Copies::up_to(is_bounded.then_some(config.socket.max_request));
         let mut parents = Parents::new(self, &drafts)?;
         let mut blobs = BTreeMap::new();
         let mut keep = |blob: Blob| blobs.entry(blob.digest).or_insert(blob).digest;
@@ -100,11 +105,21 @@ impl Direct {
             let mut check = || {
                 description.validate()?;
                 crate::staging::check(&settings.config, &description)?;
+                // Stage 0 is told the account, and may change or clear it.
+                description.account = description.account.take().or_else(|| default_account.clone());
                 let (claim, setup) = rtes.prepare(&mut description)?;
+                description.account = description.account.take().or_else(|| default_account.clone());
+                person.may_charge(description.account.as_deref(), config)?;
+                requests.warnings.extend(rights.cap_priority(&mut description.priority));
+                if is_bounded {
+                    bounds::check_patterns(&description)?;
+                }
+                let scripts = setup.iter().flat_map(|it| &it.scripts);
+                copies.add(|| scripts.map(|it| it.text.0.len()).sum())?;
                 let (account, warnings) = (&self.caller.account, &mut requests.warnings);
                 aftercare::fit(&mut description, &settings.config, account, warnings);
                 let queues =
-                    route::fit(&mut description, &settings.config, &nodes, &claim, warnings)?;
+                    route::fit(&mut description, &settings.config, &nodes, &claim, person, warnings)?;
                 rte = setup.map(Box::new);
                 // The submitter's PATH or LD_PRELOAD must not choose what such a queue runs.
                 let is_limited = queues.iter().any(|queue| queue.allowed_rtes.is_some());
@@ -139,7 +154,11 @@ impl Direct {
             );
             let environment = match last_environment.take().filter(|(last, _)| *last == key) {
                 Some((_, digest)) => digest,
-                None => keep(environment(&key, inherited)),
+                None => {
+                    let length = |(name, value): &(Bytes, Bytes)| name.0.len() + value.0.len() + 2;
+                    copies.add(|| inherited.iter().map(length).sum())?;
+                    keep(environment(&key, inherited))
+                }
             };
             last_environment = Some((key, environment));
             let lines = description.lines.take().map(|lines| keep(Blob::new(&lines)));
@@ -281,8 +300,8 @@ impl<'a> Parents<'a> {
         {
             match (condition, &mut self.view) {
                 (Condition::After(_, Parent::Id(id)), Some(view)) => {
-                    let found =
-                        view.get(id.job)?.map(|parent| parent.counts(id.span()).total() > 0);
+                    let seen = view.get(id.job)?.filter(|it| self.site.rights.sees(&it.class));
+                    let found = seen.map(|parent| parent.counts(id.span()).total() > 0);
                     match found {
                         Some(true) => {}
                         Some(false) => {

@@ -12,6 +12,8 @@ use crate::sys::channel::Channel;
 use crate::wire::manager::{Answer, Ask, Progress};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// A client that has gone is noticed only when it is answered.
+const MAX_PATIENCE: Duration = Duration::from_secs(60);
 
 type News = Vec<Result<Progress, (JobId, String)>>;
 
@@ -20,13 +22,42 @@ pub struct Watch {
     pending: BTreeSet<JobId>,
     /// The pending jobs that the manager has not been asked about.
     unasked: BTreeSet<JobId>,
+    /// Absent or hidden, and not told of yet.
+    unknown: BTreeSet<JobId>,
+    /// The pending jobs that the caller may only see.
+    foreign: BTreeSet<JobId>,
     manager: Option<Channel>,
     /// When the files were last read; they are not read again at once.
     polled: Option<Instant>,
 }
 
+impl Watch {
+    pub fn len(&self) -> usize {
+        self.pending.len() + self.unknown.len()
+    }
+}
+
 impl Direct {
+    /// Gives those that the caller sees. One that does not exist yet may come to be hidden.
+    fn sift(&mut self, ids: Vec<JobId>) -> Result<Vec<JobId>> {
+        let (mut seen, new): (Vec<_>, Vec<_>) =
+            ids.into_iter().partition(|id| self.watch.pending.contains(id));
+        let Some((first, last)) = new.iter().min().zip(new.iter().max()) else { return Ok(seen) };
+        let mut view = self.control.sound_view(first.job..=last.job)?;
+        for id in new {
+            match view.get_even_if_cleaned(id.job)?.filter(|job| self.rights.sees(&job.class)) {
+                Some(job) => {
+                    self.watch.foreign.extend((!self.rights.owns(&job.class)).then_some(id));
+                    seen.push(id);
+                }
+                None => drop(self.watch.unknown.insert(id)),
+            }
+        }
+        Ok(seen)
+    }
+
     pub(in crate::site) fn watch(&mut self, ids: Vec<JobId>) -> Result<()> {
+        let ids = if self.rights.is_operator { ids } else { self.sift(ids)? };
         self.watch.pending.extend(&ids);
         self.watch.unasked.extend(ids);
         self.watch.polled = None;
@@ -34,8 +65,9 @@ impl Direct {
     }
 
     pub(in crate::site) fn progress(&mut self, patience_ms: u64) -> Result<News> {
-        let deadline = Instant::now() + Duration::from_millis(patience_ms);
-        let mut news = News::new();
+        let deadline = Instant::now() + Duration::from_millis(patience_ms).min(MAX_PATIENCE);
+        let unknown = std::mem::take(&mut self.watch.unknown).into_iter();
+        let mut news = News::from_iter(unknown.map(|id| Err((id, self.unknown(id)))));
         while news.is_empty() && !self.watch.pending.is_empty() {
             if let Some(due) = self.watch.polled.take().map(|polled| polled + POLL_INTERVAL) {
                 std::thread::sleep(due.min(deadline).saturating_duration_since(Instant::now()));
@@ -48,6 +80,11 @@ impl Direct {
                 break;
             }
         }
+        let Watch { foreign, pending, .. } = &mut self.watch;
+        for progress in news.iter_mut().flatten().filter(|it| foreign.contains(&it.id)) {
+            progress.failure = None;
+        }
+        foreign.retain(|id| pending.contains(id));
         Ok(news)
     }
 

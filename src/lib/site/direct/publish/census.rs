@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use itertools::Itertools;
 
+use crate::access::Rights;
 use crate::control::{ALL_JOBS, Control};
 use crate::info::{Counts, ListedJob, Manager, Waiting};
 use crate::job::{Class, Job, Shape, State, Task, Time};
@@ -42,6 +43,8 @@ pub struct Census {
     pub queues: HashMap<String, Tally>,
     /// Some job needs a manager.
     pub has_work: bool,
+    /// The owners of the jobs that may have shared resources.
+    pub holders: HashMap<u64, Arc<str>>,
     groups: HashMap<(Arc<str>, Wait), Group>,
     explained: HashMap<(Arc<str>, Shape, Option<Ask>), Arc<str>>,
     /// Those that have started, and the others.
@@ -52,12 +55,21 @@ pub struct Census {
 impl Census {
     pub fn take(
         control: &Control,
+        rights: &Rights,
         situation: Option<&Situation>,
         max_listed: usize,
         now: Time,
     ) -> Result<Census> {
         let mut census = Census { max_listed, ..Census::default() };
         control.sound_view(ALL_JOBS)?.for_each(true, |job| {
+            let needs_manager = |state: State| !state.has_ended() && state != State::Held;
+            census.has_work |= job.runs(None).any(|(_, _, task)| needs_manager(task.state));
+            if !rights.sees(&job.class) {
+                return;
+            }
+            if job.class.terms.is_some() && job.live_count() > 0 {
+                census.holders.insert(job.number, job.class.owner.clone());
+            }
             for (_, count, task) in job.runs(None) {
                 census.count(&job.class, task, count.into());
                 if task.state.is_waiting() {
@@ -77,7 +89,6 @@ impl Census {
             tally.requested_slots += if task.state.is_waiting() { slots } else { 0 };
         };
         add(&mut self.site);
-        self.has_work |= !task.state.has_ended() && task.state != State::Held;
         // Of an array's ended task, it is not known which of several queues took it.
         let shares = if task.state.is_waiting() { usize::MAX } else { 1 };
         for name in queue_of(class, task).split(',').take(shares) {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
+use crate::access::Rights;
 use crate::control::{Control, UsageRecord};
 use crate::info::Hour;
 use crate::job::{Cause, Time};
@@ -66,7 +67,7 @@ impl Part {
 }
 
 /// Damaged records are for `gm-acct` to report.
-pub fn last_day(control: &Control, now: Time) -> Result<History> {
+pub fn last_day(control: &Control, rights: &Rights, now: Time) -> Result<History> {
     let this_hour = now.since(Time::ZERO).as_secs() / HOUR_S;
     let start = |place: usize| {
         Time::ZERO
@@ -74,7 +75,11 @@ pub fn last_day(control: &Control, now: Time) -> Result<History> {
     };
     let first = start(0);
     let (parts, _) =
-        control.fold_usage(first..start(HOURS), Part::default, |part, it| part.add(first, it))?;
+        control.fold_usage(first..start(HOURS), Part::default, |part, it| {
+            if rights.sees_usage(&it.owner, it.label.as_deref()) {
+                part.add(first, it);
+            }
+        })?;
     let mut queues = HashMap::<_, Waits>::new();
     for (name, waits) in parts.iter().flat_map(|it| &it.queues) {
         queues.entry(name.clone()).or_default().add(*waits);

@@ -12,11 +12,12 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::{Direct, SITUATION_PATIENCE, nodes};
+use crate::access::Rights;
 use crate::config::{self, Config};
 use crate::info::{self, Manager, Record, Serving};
 use crate::rte::{Catalogue, split_version};
 use crate::schedule::Situation;
-use crate::site::{NodeRow, Publication, presence};
+use crate::site::{Audience, NodeRow, Publication, presence};
 use crate::staging::Cache;
 use crate::sys::{self, files, hardware, host};
 use crate::wire::manager::{Answer, Ask};
@@ -27,9 +28,13 @@ const COMMANDS_INTERFACE: &str = "org.gridmill.commands";
 
 impl Direct {
     /// A registry needs the site's id, which only a control directory that exists has.
-    pub(in crate::site) fn publish(&mut self, needs_id: bool) -> Result<Box<Publication>> {
+    pub(in crate::site) fn publish(&mut self, needs_id: bool, audience: Audience) -> Result<Box<Publication>> {
         let (now, settings) = (sys::now(), self.settings()?);
         let (config, about) = (&settings.config, &settings.config.info);
+        let rights = &match audience {
+            Audience::Anyone => Rights::of_stranger(config),
+            Audience::Caller | Audience::Operators => self.rights.clone(),
+        };
         if needs_id || config.queue.values().any(config::Queue::is_batch) {
             self.control.create()?;
         }
@@ -39,12 +44,15 @@ impl Direct {
         let answer = presence::ask(control, &Ask::Situation, SITUATION_PATIENCE);
         let is_silent = answer.is_err();
         let situation = match answer {
-            Ok(Some(Answer::Situation(situation))) => Some(situation),
+            Ok(Some(Answer::Situation(mut situation))) => {
+                situation.keep_from(rights.kept_from());
+                Some(situation)
+            }
             _ => None,
         };
         let (census, history) = std::thread::scope(|scope| {
-            let history = scope.spawn(|| history::last_day(control, now));
-            (Census::take(control, situation.as_ref(), about.jobs, now), history.join())
+            let history = scope.spawn(|| history::last_day(control, rights, now));
+            (Census::take(control, rights, situation.as_ref(), about.jobs, now), history.join())
         });
         let (census, history) =
             (census?, history.unwrap_or_else(|it| std::panic::resume_unwind(it))?);
@@ -67,7 +75,7 @@ impl Direct {
         let (name, host) =
             (membership.cluster.to_string(), about.host.clone().unwrap_or_else(host::full_name));
         let patience = Duration::from_secs(about.timeout.0);
-        let resources = resources::of_pool(membership, now, patience);
+        let resources = resources::of_pool(membership, rights.clone(), census.holders.clone(), now, patience);
         let sizes = survey.finish(&nodes);
         let queues = config.queue.iter().map(|(name, queue)| {
             let (size, tally) =
@@ -122,7 +130,7 @@ impl Direct {
                 benchmarks: about.benchmarks.clone(),
                 cores,
                 free_cores,
-                nodes: nodes.iter().map(node).collect(),
+                nodes: nodes.iter().filter(|it| rights.sees_node(it.label.as_deref())).map(node).collect(),
             },
             batch_systems: sizes.systems(),
             queues,

@@ -1,21 +1,24 @@
 //! The pool's resources, with who holds them.
 
-use std::collections::BTreeMap;
-use std::sync::mpsc;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
+use crate::access::Rights;
+use crate::config::PrivateData;
 use crate::info::{Holder, Resource};
-use crate::job::{Amount, Name, Time};
-use crate::ledger::{Ledger, Operation};
+use crate::job::{Amount, JobId, Name, Time};
+use crate::ledger::{JobRow, Ledger, Operation};
 use crate::pool::Membership;
 
 const MAX_HOLDERS: usize = 50;
 
-/// In a thread, since the pool may be on a file server that hangs.
-pub fn of_pool(membership: Membership, now: Time, patience: Duration) -> Result<Vec<Resource>> {
+/// In a thread, since the pool may be on a file server that hangs. `seen` has the owners of
+/// the jobs that the reader sees.
+pub fn of_pool(membership: Membership, rights: Rights, seen: HashMap<u64, Arc<str>>, now: Time, patience: Duration) -> Result<Vec<Resource>> {
     let (tell, answer) = mpsc::channel();
     let look = move || {
         if !membership.is_in_use() {
@@ -25,15 +28,22 @@ pub fn of_pool(membership: Membership, now: Time, patience: Duration) -> Result<
         // Whoever may only read the pool gets it as it is.
         let declared = pool.call(&Operation::Declare(membership.declared().declarations));
         let ledger = declared.or_else(|_| pool.call(&Operation::Look))?.ledger;
-        Ok(describe(&ledger, &membership.pool_id(), now))
+        let is_seen = |row: &JobRow| {
+            let id = row.job.as_ref().and_then(|it| it.parse::<JobId>().ok());
+            let owner = id.and_then(|id| seen.get(&id.job));
+            let is_known = owner.is_some_and(|it| **it == *row.user) || rights.controls_job(&row.user);
+            !rights.is_kept_from(PrivateData::Jobs)
+                || is_known && row.cluster.as_ref() == Some(&membership.cluster)
+        };
+        Ok(describe(&ledger, &membership.pool_id(), is_seen, now))
     };
     std::thread::Builder::new().spawn(move || tell.send(look()))?;
     answer.recv_timeout(patience).ok().context("it does not answer")?
 }
 
-fn describe(ledger: &Ledger, pool: &str, now: Time) -> Vec<Resource> {
+fn describe(ledger: &Ledger, pool: &str, is_seen: impl Fn(&JobRow) -> bool, now: Time) -> Vec<Resource> {
     let mut held = BTreeMap::<_, BTreeMap<_, (Amount, u64)>>::new();
-    for row in ledger.job_rows(now).into_iter().filter(|it| it.state != "waiting") {
+    for row in ledger.job_rows(now).into_iter().filter(|it| it.state != "waiting" && is_seen(it)) {
         let amount = if row.cluster.is_some() { row.reserved } else { row.amount };
         let sum = held.entry(row.name).or_default().entry((row.user, row.cluster)).or_default();
         *sum = (sum.0 + amount, sum.1 + row.jobs);
