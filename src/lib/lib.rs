@@ -22,6 +22,8 @@ mod pool;
 
 mod rte;
 
+mod net;
+
 mod sys;
 
 mod wire;

@@ -2,25 +2,17 @@
 
 use std::path::Path;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::context::Context;
 use super::url::{self, Url};
-use crate::sys::files::{self, PathContext};
+use crate::net::{self, read_secret};
 
 pub struct Keys {
     pub id: String,
     pub secret: String,
     pub session: Option<String>,
-}
-
-fn read_secret(path: &Path) -> Result<String> {
-    // A pipe would hold the thread for ever.
-    let is_file = path.metadata().cannot("read", path)?.is_file();
-    ensure!(is_file, "{} is not a regular file", path.display());
-    let text = String::from_utf8_lossy(&files::read_head(path, 1 << 20)?).into_owned();
-    Ok(text.trim_start_matches('\u{feff}').trim().into())
 }
 
 /// The `Authorization` header for a URL on the server that the job named.
@@ -49,9 +41,7 @@ pub fn authorization(context: &Context, named: &Url, url: &Url) -> Result<Option
             None => return Ok(None),
         },
     };
-    let is_fit = !token.is_empty() && token.bytes().all(|it| it.is_ascii_graphic());
-    ensure!(is_fit, "the bearer token is empty, or is not one word of ASCII");
-    Ok(Some(format!("Bearer {token}")))
+    net::bearer(&token).map(Some)
 }
 
 /// None for anonymous access.

@@ -1,7 +1,6 @@
 //! HTTP URLs. Paths keep their spelling, since signatures and object names depend on it.
 
 use std::fmt;
-use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, percent_encode};
@@ -141,13 +140,7 @@ impl Url {
 
     /// Whether nobody on a network can read what is sent there.
     pub fn is_private(&self) -> bool {
-        let name = match self.host.strip_prefix('[') {
-            Some(rest) => rest.split(']').next(),
-            None => self.host.split(':').next(),
-        };
-        let is_loopback =
-            |it: &str| it == "localhost" || it.parse().is_ok_and(|it: IpAddr| it.is_loopback());
-        self.is_secure || name.is_some_and(is_loopback)
+        self.is_secure || crate::net::is_loopback(&self.host)
     }
 
     pub fn is_within(&self, prefix: &Url) -> bool {

@@ -4,15 +4,14 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
-use itertools::Itertools;
+use anyhow::Result;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
+use ureq::tls::TlsConfig;
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{Connector, DefaultConnector};
 use ureq::{Agent, Error, SendBody, http};
@@ -24,7 +23,7 @@ use super::refusals::EarlyRefusals;
 use super::s3::Signer;
 use super::trouble::{Kind, Tried, Trouble};
 use super::url::Url;
-use crate::sys::files::PathContext;
+use crate::net;
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_DOCUMENT_BYTES: u64 = 64 << 20;
@@ -48,36 +47,15 @@ fn tls(setting: &Setting) -> Result<TlsConfig> {
     if let Some(tls) = setting.tls.get() {
         return Ok(tls.clone());
     }
-    let system = rustls_native_certs::load_native_certs().certs;
-    let mut roots = system.iter().map(|it| Certificate::from_der(it).to_owned()).collect_vec();
-    if let Some(path) = setting.config.ca_file.as_ref().map(|it| setting.root.join(it)) {
-        let before = roots.len();
-        for item in ureq::tls::parse_pem(&std::fs::read(&path).cannot("read", &path)?) {
-            if let PemItem::Certificate(it) = item.with_context(|| path.display().to_string())? {
-                roots.push(it);
-            }
-        }
-        ensure!(roots.len() > before, "{} holds no certificate", path.display());
-    }
-    #[allow(
-        deprecated,
-        reason = "the other provider takes minutes to build, for a hybrid key exchange"
-    )]
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .root_certs(RootCerts::Specific(roots.into()));
-    Ok(setting.tls.get_or_init(|| tls.build()).clone())
+    let authorities = setting.config.ca_file.as_ref().map(|it| setting.root.join(it));
+    let tls = net::tls(authorities.as_deref(), None)?;
+    Ok(setting.tls.get_or_init(|| tls).clone())
 }
 
 fn new_agent(setting: &Setting, is_secure: bool, limit: Option<Duration>) -> Result<Agent> {
     let stall = Duration::from_secs(setting.config.stall_timeout.0);
-    let config = Agent::config_builder()
-        .http_status_as_error(false)
-        .max_redirects(0)
+    let config = net::client()
         .allow_non_standard_methods(true)
-        // The manager's environment is that of whichever command happened to start it.
-        .proxy(None)
-        .user_agent(concat!("gridmill/", env!("CARGO_PKG_VERSION")))
         .max_idle_connections(setting.config.transfers * 2)
         .max_idle_connections_per_host(setting.config.transfers)
         .timeout_global(limit)

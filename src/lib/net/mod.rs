@@ -1,0 +1,101 @@
+//! What every HTTP client here begins with: its manners, whom it trusts, and its credentials.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use ureq::Agent;
+use ureq::config::ConfigBuilder;
+use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
+use ureq::typestate::AgentScope;
+
+use crate::sys::files::{self, PathContext};
+
+/// It leaves statuses and redirects to the caller.
+pub fn client() -> ConfigBuilder<AgentScope> {
+    Agent::config_builder()
+        .http_status_as_error(false)
+        .max_redirects(0)
+        // The manager's environment is that of whichever command happened to start it.
+        .proxy(None)
+        .user_agent(concat!("gridmill/", env!("CARGO_PKG_VERSION")))
+}
+
+/// Trusts the system's authorities and those in `authorities`, a file or a directory of them.
+/// `own` is the files of a client certificate and of its key.
+pub fn tls(authorities: Option<&Path>, own: Option<(&Path, &Path)>) -> Result<TlsConfig> {
+    let own_form = |it: &CertificateDer| Certificate::from_der(it).to_owned();
+    let mut roots =
+        rustls_native_certs::load_native_certs().certs.iter().map(own_form).collect_vec();
+    match authorities {
+        Some(path) if path.is_dir() => {
+            let found = rustls_native_certs::load_certs_from_paths(None, Some(path)).certs;
+            ensure!(!found.is_empty(), "{} holds no certificate", path.display());
+            roots.extend(found.iter().map(own_form));
+        }
+        Some(path) => roots.extend(certificates(path)?),
+        None => {}
+    }
+    #[allow(
+        deprecated,
+        reason = "the other provider takes minutes to build, for a hybrid key exchange"
+    )]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let own = own.map(|(certificate, key)| identity(certificate, key, &provider)).transpose()?;
+    let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
+    Ok(tls.root_certs(RootCerts::Specific(roots.into())).client_cert(own).build())
+}
+
+fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
+    let mut found = Vec::new();
+    for item in ureq::tls::parse_pem(&std::fs::read(path).cannot("read", path)?) {
+        if let PemItem::Certificate(it) = item.with_context(|| path.display().to_string())? {
+            found.push(it);
+        }
+    }
+    ensure!(!found.is_empty(), "{} holds no certificate", path.display());
+    Ok(found)
+}
+
+fn identity(certificate: &Path, key: &Path, provider: &CryptoProvider) -> Result<ClientCert> {
+    let (chain, pem) = (certificates(certificate)?, read_secret(key)?);
+    let no_key = || format!("{} holds no private key without a passphrase", key.display());
+    let secret = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok().with_context(no_key)?;
+    // ureq would panic on a pair that does not fit.
+    let raw = chain.iter().map(|it| CertificateDer::from(it.der().to_vec())).collect();
+    CertifiedKey::from_der(raw, secret, provider).with_context(|| {
+        format!("{} cannot be used as the key of {}", key.display(), certificate.display())
+    })?;
+    let secret = PrivateKey::from_pem(pem.as_bytes()).ok().with_context(no_key)?;
+    Ok(ClientCert::new_with_certs(&chain, secret))
+}
+
+pub fn read_secret(path: &Path) -> Result<String> {
+    // A pipe would hold the thread for ever.
+    let is_file = path.metadata().cannot("read", path)?.is_file();
+    ensure!(is_file, "{} is not a regular file", path.display());
+    let text = String::from_utf8_lossy(&files::read_head(path, 1 << 20)?).into_owned();
+    Ok(text.trim_start_matches('\u{feff}').trim().into())
+}
+
+/// The value of an `Authorization` header.
+pub fn bearer(token: &str) -> Result<String> {
+    let is_fit = !token.is_empty() && token.bytes().all(|it| it.is_ascii_graphic());
+    ensure!(is_fit, "the bearer token is empty, or is not one word of ASCII");
+    Ok(format!("Bearer {token}"))
+}
+
+/// Of a URL's host, with or without its port.
+pub fn is_loopback(host: &str) -> bool {
+    let name = match host.strip_prefix('[') {
+        Some(rest) => rest.split(']').next(),
+        None => host.split(':').next(),
+    };
+    name.is_some_and(|it| it == "localhost" || it.parse().is_ok_and(|it: IpAddr| it.is_loopback()))
+}
