@@ -4,6 +4,7 @@
 mod cancel;
 mod filters;
 mod follow;
+mod gm_acct;
 mod gm_ctl;
 mod gm_get;
 mod gm_jobs;
@@ -62,6 +63,7 @@ commands! {
     gm_get_main = gm_get "gm-get",
     gm_ctl_main = gm_ctl "gm-ctl",
     gm_nodes_main = gm_nodes "gm-nodes",
+    gm_acct_main = gm_acct "gm-acct",
     gm_jobs_main = gm_jobs "gm-jobs",
     gridmill_main = gridmill "gridmill",
     gm_worker_main = gm_worker "gm-worker",

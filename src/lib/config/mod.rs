@@ -20,7 +20,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use batch::{Backend, MemoryPer, MemoryUnit, Rate};
-pub use export::{Export, RecordFormat};
+pub use export::{Export, PathType, RecordFormat};
 pub use info::{Benchmarks, Info};
 pub use limit::{Consumers, Limit};
 pub use notices::{Hook, Mail, Program};
@@ -167,6 +167,10 @@ impl Config {
         self.staging.validate().context("[staging]")?;
         self.cache.validate().context("[cache]")?;
         self.info.validate().context("[info]")?;
+        for (name, export) in &self.export {
+            let checked = check_name(name).and_then(|()| export.validate());
+            checked.with_context(|| format!("[export.{name:.80}]"))?;
+        }
         if let Some(pool) = self.pool.as_ref().map(|path| path.to_string_lossy()) {
             ensure!(!pool.is_empty() && !pool.contains("://"), "pool must name a directory");
         }

@@ -8,6 +8,7 @@ mod batch;
 mod blobs;
 mod check;
 mod expiry;
+mod exports;
 mod incoming;
 mod index;
 mod job_files;
@@ -32,6 +33,7 @@ use serde::{Deserialize, Serialize};
 
 pub use blobs::Blob;
 pub use expiry::{Expiry, Stirred};
+pub use exports::{Exported, Sent};
 pub use index::{ALL_JOBS, View};
 pub use job_files::{Scope, Stored};
 pub use journal::{Journal, Locked};

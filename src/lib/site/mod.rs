@@ -15,6 +15,7 @@ pub use api::*;
 pub use direct::Direct;
 pub use guest::serve;
 
+use crate::accounting::{Question, Report};
 use crate::control::Control;
 use crate::job::{Bytes, Dialect, JobId};
 use crate::wire::manager::Progress;
@@ -114,6 +115,8 @@ operations! {
     Overview overview() -> Overview;
     /// The site as it is published. It starts no manager.
     Publish publish(needs_id: bool) -> Box<Publication>;
+    /// What the attempts that have ended used. It starts no manager and writes nothing.
+    Usage usage(question: Question) -> Report;
     /// With no reason, resumes the node.
     Drain drain(node: String, reason: Option<String>) -> ();
     Pause pause(paused: bool) -> ();

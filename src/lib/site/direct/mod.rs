@@ -21,6 +21,7 @@ use anyhow::{Result, anyhow};
 
 use super::Caller;
 use super::presence::{self, Presence};
+use crate::accounting::{self, Question, Report};
 use crate::config::Config;
 use crate::control::{Control, Journal, Scribe, Stored};
 use crate::job::{JobId, Span};
@@ -139,7 +140,7 @@ impl Direct {
     }
 
     /// With the manager stopped, the worker spools its results, and whoever looks records them.
-    fn record_spooled_results(&mut self) -> Result<()> {
+    pub fn record_spooled_results(&mut self) -> Result<()> {
         let control = &self.control;
         if control.is_guest() || !control.is_stopped() {
             return Ok(());
@@ -181,6 +182,10 @@ impl Direct {
         self.control.set_paused(paused)?;
         self.tell_manager_of_switches()?;
         if paused { Ok(()) } else { self.wake().map(drop) }
+    }
+
+    pub(super) fn usage(&mut self, question: Question) -> Result<Report> {
+        accounting::report(&self.control, &question)
     }
 
     fn unknown(&self, id: JobId) -> String {
