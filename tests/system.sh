@@ -9,6 +9,7 @@ packages=(
     mount munge openssh-client openssh-server passwd python3-venv slurm-wlm strace systemd time
     util-linux zsh
     busybox-static environment-modules
+    libxml2-utils python3-dirq
     curl libnginx-mod-http-dav-ext nginx openssl
     gfal2-plugin-file gfal2-plugin-xrootd gfal2-util-scripts xrootd-client xrootd-server
 )

@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod accounting;
 mod arrays;
 mod bad_input;
 mod batch_conformance;

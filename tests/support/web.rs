@@ -198,6 +198,10 @@ fn answer(
             state.files.insert(seen.path.clone(), body.into());
             bare(201)
         }
+        (_, "POST", _) => {
+            state.files.insert(format!("{}/{}", seen.path, state.files.len()), body.into());
+            (200, String::new(), b"stored".into())
+        }
         (_, "MKCOL" | "PROPFIND", _) => bare(405),
         (_, _, None) => bare(404),
         (_, "MOVE" | "DELETE", Some(file)) => {

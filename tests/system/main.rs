@@ -4,6 +4,7 @@
 mod support;
 
 mod account;
+mod accounting;
 mod batch_gridengine;
 mod batch_slurm;
 mod batch_ssh;
