@@ -14,7 +14,7 @@ use anyhow::Result;
 use crate::job::{Class, Job};
 
 /// Change it whenever the fields of [`Job`], or of anything in it, change.
-const MAGIC: &[u8; 8] = b"gmindex4";
+const MAGIC: &[u8; 8] = b"gmindex5";
 
 pub(super) fn encode(jobs: &[Job]) -> Result<Vec<u8>> {
     let mut file = MAGIC.to_vec();
