@@ -4,6 +4,7 @@
 mod support;
 
 mod account;
+mod accounting;
 mod arc_reference;
 mod batch_gridengine;
 mod batch_slurm;
