@@ -5,6 +5,7 @@ mod support;
 
 mod access;
 mod account;
+mod accounting;
 mod arc_reference;
 mod batch_gridengine;
 mod batch_slurm;

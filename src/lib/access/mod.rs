@@ -109,7 +109,8 @@ impl Rights {
 
     /// The record of a job's usage would give away a hidden job too.
     pub fn sees_usage(&self, owner: &str, label: Option<&str>) -> bool {
-        let is_open = !self.is_kept_from(PrivateData::Usage) && !self.is_kept_from(PrivateData::Jobs);
+        let is_open =
+            !self.is_kept_from(PrivateData::Usage) && !self.is_kept_from(PrivateData::Jobs);
         is_open || owner == self.person.name || self.sees_label(label)
     }
 

@@ -124,7 +124,8 @@ impl<'a> Preparer<'a> {
         while let Some(script) = scripts.get(done) {
             let name = format!("runtime environment {}", printable(&script.name));
             ensure!(done < MAX_SCRIPTS, "{name} is past a job's limit of {MAX_SCRIPTS}");
-            options = self.run(script, &options, queue, is_limited).with_context(|| name.clone())?;
+            options =
+                self.run(script, &options, queue, is_limited).with_context(|| name.clone())?;
             while let Some(request) = options.runtime(listed) {
                 self.add(request, scripts).with_context(|| format!("{name} needs another"))?;
                 listed += 1;
@@ -139,7 +140,13 @@ impl<'a> Preparer<'a> {
         Ok(options.command(&before))
     }
 
-    fn run(&self, script: &RteScript, options: &Options, queue: &Queue, is_limited: bool) -> Result<Options> {
+    fn run(
+        &self,
+        script: &RteScript,
+        options: &Options,
+        queue: &Queue,
+        is_limited: bool,
+    ) -> Result<Options> {
         let settings = Code::new("CONFIG_controldir=").value(self.root);
         let settings = settings
             .then("\nCONFIG_shared_filesystem=")

@@ -18,6 +18,7 @@ pub use direct::{Direct, serve_reading};
 pub use guest::serve;
 pub use server::Server;
 
+use crate::accounting::{Question, Report};
 use crate::control::Control;
 use crate::job::{Bytes, Dialect, JobId};
 use crate::sys::estate::Estate;
@@ -126,6 +127,8 @@ operations! {
     Overview overview() -> Overview;
     /// The site as it is published. It starts no manager.
     Publish publish(needs_id: bool, audience: Audience) -> Box<Publication>;
+    /// What the attempts that have ended used. It starts no manager and writes nothing.
+    Usage usage(question: Question) -> Report;
     /// With no reason, resumes the node.
     Drain drain(node: String, reason: Option<String>) -> ();
     Pause pause(paused: bool) -> ();

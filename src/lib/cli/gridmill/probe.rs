@@ -14,19 +14,19 @@ use crate::site::Audience;
 const UNKNOWN: u8 = 3;
 
 pub fn probe(place: &Place, console: &mut Console) -> Result<()> {
-    let (status, verdict, words, figures) = match place.open().and_then(|mut it| it.publish(false, Audience::Caller))
-    {
-        Ok(publication) => {
-            let record = publication.record;
-            let (status, verdict) = match record.health {
-                Health::Ok => (0, "OK"),
-                Health::Warning => (1, "WARNING"),
-                Health::Critical => (2, "CRITICAL"),
-            };
-            (status, verdict, summary(&record), figures(&record))
-        }
-        Err(error) => (UNKNOWN, "UNKNOWN", format!("{error:#}"), String::new()),
-    };
+    let (status, verdict, words, figures) =
+        match place.open().and_then(|mut it| it.publish(false, Audience::Caller)) {
+            Ok(publication) => {
+                let record = publication.record;
+                let (status, verdict) = match record.health {
+                    Health::Ok => (0, "OK"),
+                    Health::Warning => (1, "WARNING"),
+                    Health::Critical => (2, "CRITICAL"),
+                };
+                (status, verdict, summary(&record), figures(&record))
+            }
+            Err(error) => (UNKNOWN, "UNKNOWN", format!("{error:#}"), String::new()),
+        };
     console.status = status;
     // A bar begins the figures, and only the first line is shown.
     let words = printable(&words.split_whitespace().join(" ")).replace('|', "/");

@@ -3,6 +3,7 @@
 
 use anyhow::{Result, ensure};
 
+use crate::accounting::Question;
 use crate::config::Megabytes;
 use crate::job::units::show_megabytes;
 use crate::job::{Bytes, Description};
@@ -11,6 +12,8 @@ use crate::site::{Draft, Selection, Submission};
 const MAX_IDS: usize = 200_000;
 /// Each job is compared with every one of these.
 const MAX_FILTERS: usize = 1000;
+/// A century of days.
+const MAX_PERIODS: usize = 40_000;
 /// Linux passes a program no longer string, and no more in all.
 const MAX_VARIABLE_BYTES: usize = 128 << 10;
 const MAX_ENVIRONMENT_BYTES: usize = 6 << 20;
@@ -25,7 +28,7 @@ pub fn check_ids(count: usize) -> Result<()> {
     Ok(())
 }
 
-pub fn check_filters(count: usize) -> Result<()> {
+fn check_filters(count: usize) -> Result<()> {
     ensure!(
         count <= MAX_FILTERS,
         "{count} ranges and filters are past the limit of {MAX_FILTERS}; give fewer at once"
@@ -39,6 +42,12 @@ pub fn check_selection(selection: &Selection) -> Result<()> {
     let ranges = ids.iter().filter(|it| !it.names_one_job()).count();
     let words: usize = [names, queues, accounts, owners].map(Vec::len).iter().sum();
     check_filters(ranges + states.len() + words)
+}
+
+pub fn check_question(question: &Question) -> Result<()> {
+    let Question { bounds, users, accounts, queues, resources } = question;
+    ensure!(bounds.len() <= MAX_PERIODS, "a report may have {MAX_PERIODS} periods; ask for fewer");
+    check_filters([users, accounts, queues, resources].iter().map(|it| it.only.len()).sum())
 }
 
 pub fn check_submission(submission: &Submission) -> Result<()> {

@@ -39,7 +39,8 @@ impl Direct {
         let mut view = self.control.sound_view(first..=last)?;
         for node in &mut nodes {
             for id in std::mem::take(&mut node.jobs) {
-                node.jobs.extend(view.get(id.job)?.filter(|job| rights.sees(&job.class)).and(Some(id)));
+                node.jobs
+                    .extend(view.get(id.job)?.filter(|job| rights.sees(&job.class)).and(Some(id)));
             }
             // It would say whose jobs those are.
             node.label.take_if(|it| node.jobs.is_empty() && !rights.sees_label(Some(it)));

@@ -1,7 +1,7 @@
 //! Finding out who the caller is, and the gate that every request passes before it is served.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -90,6 +90,7 @@ impl Direct {
             // These leave out what the caller may not see.
             List { query } => bounds::check_selection(&query.selection),
             Watch { ids } => bounds::check_ids(ids.len() + self.watch.len()),
+            Usage { question } => bounds::check_question(question),
             Overview {} | Publish { .. } => Ok(()),
             // These go on with what was admitted.
             NextPage {} | NextFiles {} | Progress { .. } => Ok(()),
@@ -99,7 +100,7 @@ impl Direct {
     }
 
     /// A hidden job gives the error of an absent one.
-    fn owner_of_visible(&mut self, id: JobId) -> Result<std::sync::Arc<str>> {
+    fn owner_of_visible(&mut self, id: JobId) -> Result<Arc<str>> {
         if self.last_named.as_ref().is_none_or(|(number, _)| *number != id.job) {
             let mut view = self.control.sound_view(id.job..=id.job)?;
             self.last_named = view.get(id.job)?.map(|job| (id.job, job.class.clone()));

@@ -106,9 +106,11 @@ impl Direct {
                 description.validate()?;
                 crate::staging::check(&settings.config, &description)?;
                 // Stage 0 is told the account, and may change or clear it.
-                description.account = description.account.take().or_else(|| default_account.clone());
+                description.account =
+                    description.account.take().or_else(|| default_account.clone());
                 let (claim, setup) = rtes.prepare(&mut description)?;
-                description.account = description.account.take().or_else(|| default_account.clone());
+                description.account =
+                    description.account.take().or_else(|| default_account.clone());
                 person.may_charge(description.account.as_deref(), config)?;
                 requests.warnings.extend(rights.cap_priority(&mut description.priority));
                 if is_bounded {
@@ -118,8 +120,14 @@ impl Direct {
                 copies.add(|| scripts.map(|it| it.text.0.len()).sum())?;
                 let (account, warnings) = (&self.caller.account, &mut requests.warnings);
                 aftercare::fit(&mut description, &settings.config, account, warnings);
-                let queues =
-                    route::fit(&mut description, &settings.config, &nodes, &claim, person, warnings)?;
+                let queues = route::fit(
+                    &mut description,
+                    &settings.config,
+                    &nodes,
+                    &claim,
+                    person,
+                    warnings,
+                )?;
                 rte = setup.map(Box::new);
                 // The submitter's PATH or LD_PRELOAD must not choose what such a queue runs.
                 let is_limited = queues.iter().any(|queue| queue.allowed_rtes.is_some());

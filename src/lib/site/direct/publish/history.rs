@@ -74,12 +74,11 @@ pub fn last_day(control: &Control, rights: &Rights, now: Time) -> Result<History
             .plus_seconds((this_hour + 1 + place as u64).saturating_sub(HOURS as u64) * HOUR_S)
     };
     let first = start(0);
-    let (parts, _) =
-        control.fold_usage(first..start(HOURS), Part::default, |part, it| {
-            if rights.sees_usage(&it.owner, it.label.as_deref()) {
-                part.add(first, it);
-            }
-        })?;
+    let (parts, _) = control.fold_usage(first..start(HOURS), Part::default, |part, it| {
+        if rights.sees_usage(&it.owner, it.label.as_deref()) {
+            part.add(first, it);
+        }
+    })?;
     let mut queues = HashMap::<_, Waits>::new();
     for (name, waits) in parts.iter().flat_map(|it| &it.queues) {
         queues.entry(name.clone()).or_default().add(*waits);

@@ -28,7 +28,11 @@ const COMMANDS_INTERFACE: &str = "org.gridmill.commands";
 
 impl Direct {
     /// A registry needs the site's id, which only a control directory that exists has.
-    pub(in crate::site) fn publish(&mut self, needs_id: bool, audience: Audience) -> Result<Box<Publication>> {
+    pub(in crate::site) fn publish(
+        &mut self,
+        needs_id: bool,
+        audience: Audience,
+    ) -> Result<Box<Publication>> {
         let (now, settings) = (sys::now(), self.settings()?);
         let (config, about) = (&settings.config, &settings.config.info);
         let rights = &match audience {
@@ -75,7 +79,8 @@ impl Direct {
         let (name, host) =
             (membership.cluster.to_string(), about.host.clone().unwrap_or_else(host::full_name));
         let patience = Duration::from_secs(about.timeout.0);
-        let resources = resources::of_pool(membership, rights.clone(), census.holders.clone(), now, patience);
+        let resources =
+            resources::of_pool(membership, rights.clone(), census.holders.clone(), now, patience);
         let sizes = survey.finish(&nodes);
         let queues = config.queue.iter().map(|(name, queue)| {
             let (size, tally) =
@@ -130,7 +135,11 @@ impl Direct {
                 benchmarks: about.benchmarks.clone(),
                 cores,
                 free_cores,
-                nodes: nodes.iter().filter(|it| rights.sees_node(it.label.as_deref())).map(node).collect(),
+                nodes: nodes
+                    .iter()
+                    .filter(|it| rights.sees_node(it.label.as_deref()))
+                    .map(node)
+                    .collect(),
             },
             batch_systems: sizes.systems(),
             queues,

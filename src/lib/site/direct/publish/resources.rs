@@ -18,7 +18,13 @@ const MAX_HOLDERS: usize = 50;
 
 /// In a thread, since the pool may be on a file server that hangs. `seen` has the owners of
 /// the jobs that the reader sees.
-pub fn of_pool(membership: Membership, rights: Rights, seen: HashMap<u64, Arc<str>>, now: Time, patience: Duration) -> Result<Vec<Resource>> {
+pub fn of_pool(
+    membership: Membership,
+    rights: Rights,
+    seen: HashMap<u64, Arc<str>>,
+    now: Time,
+    patience: Duration,
+) -> Result<Vec<Resource>> {
     let (tell, answer) = mpsc::channel();
     let look = move || {
         if !membership.is_in_use() {
@@ -31,7 +37,8 @@ pub fn of_pool(membership: Membership, rights: Rights, seen: HashMap<u64, Arc<st
         let is_seen = |row: &JobRow| {
             let id = row.job.as_ref().and_then(|it| it.parse::<JobId>().ok());
             let owner = id.and_then(|id| seen.get(&id.job));
-            let is_known = owner.is_some_and(|it| **it == *row.user) || rights.controls_job(&row.user);
+            let is_known =
+                owner.is_some_and(|it| **it == *row.user) || rights.controls_job(&row.user);
             !rights.is_kept_from(PrivateData::Jobs)
                 || is_known && row.cluster.as_ref() == Some(&membership.cluster)
         };
@@ -41,7 +48,12 @@ pub fn of_pool(membership: Membership, rights: Rights, seen: HashMap<u64, Arc<st
     answer.recv_timeout(patience).ok().context("it does not answer")?
 }
 
-fn describe(ledger: &Ledger, pool: &str, is_seen: impl Fn(&JobRow) -> bool, now: Time) -> Vec<Resource> {
+fn describe(
+    ledger: &Ledger,
+    pool: &str,
+    is_seen: impl Fn(&JobRow) -> bool,
+    now: Time,
+) -> Vec<Resource> {
     let mut held = BTreeMap::<_, BTreeMap<_, (Amount, u64)>>::new();
     for row in ledger.job_rows(now).into_iter().filter(|it| it.state != "waiting" && is_seen(it)) {
         let amount = if row.cluster.is_some() { row.reserved } else { row.amount };
