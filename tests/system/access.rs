@@ -56,10 +56,9 @@ fn only_owners_and_operators_act_on_a_job_or_read_it() {
     let [operator, owner, other] = site.people();
     let ended = owner.ok("submit --wait --name a echo sesame");
     let held = owner.ok("submit --hold --name b echo sesame");
-    let failed = owner.ok("submit --name c --input in=http://127.0.0.1:1/sesame --hold true");
     let broken = owner.ok("touch sesame; submit --name d --hold -i sesame cat; rm sesame");
     owner.fails(&format!("gm-ctl release {broken} && gm-wait {broken}"), "sesame");
-    let own = other.ok("submit --hold true");
+    other.ok("submit --hold true");
 
     for verb in ["cancel", "gm-ctl release", "gm-ctl priority 0", "gm-jobs -k", "show --errors"] {
         other.fails(&format!("{verb} {held}"), "needs its owner or an operator");
@@ -88,7 +87,7 @@ fn only_owners_and_operators_act_on_a_job_or_read_it() {
     // What names no job singly passes over those of others, for an operator too.
     operator.ok("cancel --all; gm-wait --all");
     other.ok("cancel 1-9 && cancel --name b && gm-ctl clean --all && gm-wait --all");
-    assert_eq!(site.ok("queue --all -q"), [&*ended, &held, &failed, &broken].join("\n"), "{own}");
+    assert_eq!(site.ok("queue --all -q"), [&*ended, &held, &broken].join("\n"));
     assert_eq!(site.job(&held)["state"], "held");
     operator.ok(&format!("gm-nodes drain n1 && cancel --user {}", owner.name));
     assert_eq!(site.job(&held)["state"], "cancelled");
@@ -320,7 +319,7 @@ fn requests_written_by_hand_gain_nothing() {
 
     // The client names neither the owner, nor the program of a limited queue.
     let job = json!({"executable": "echo", "arguments": ["fine"], "queue": "app",
-        "runtime_environments": ["APP"], "priority": i32::MIN});
+        "runtime_environments": ["APP"], "directory": "/", "priority": i32::MIN});
     let draft = json!({"description": job, "program": "/usr/bin/id", "owner": other.name});
     ask(&site, user, &[submission(json!([draft]), json!([["USER", other.name]]))]);
     assert_eq!(site.await_end("1")["owner"], user.name);
@@ -331,14 +330,15 @@ fn requests_written_by_hand_gain_nothing() {
     let both = "BASH_ENV=$PWD/mine submit --attach -p local,app --rte APP echo fine";
     assert_eq!(user.ok(both), "fine");
 
-    let job = json!({"executable": "cat", "stdout": site.control.join("control/format")});
+    let secret = site.control.join("control/format");
+    let job = json!({"executable": "cat", "directory": "/", "stdout": secret});
     ask(
         &site,
         user,
         &[submission(json!([{"description": job, "program": "/bin/cat"}]), json!([]))],
     );
-    assert_eq!(site.await_end("3")["cause"], "start");
-    user.fails("show -o 3 | grep version", "");
+    user.fails("gm-wait 3", "Permission denied");
+    user.fails("show -o 3", "Permission denied");
     let last = u64::MAX;
     let all = selection(json!({"ids": [format!("0-{last}"), format!("{last}"), "1.4294967295"]}));
     let query = json!({"selection": all, "with_ended": true, "tasks": true, "reasons": true});

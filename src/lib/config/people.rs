@@ -74,3 +74,21 @@ impl Config {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_a_queue_must_let_somebody_in() {
+        for (keys, cause) in [
+            ("allow_users = []", "is empty"),
+            ("allow_accounts = []", "is empty"),
+            ("allow_accounts = ['bio']", "no [account] table"),
+        ] {
+            let error =
+                Config::parse(&format!("[account.art]\n[queue.a]\n{keys}"), "").unwrap_err();
+            assert!(format!("{error:#}").contains(cause), "{error:#}");
+        }
+    }
+}
