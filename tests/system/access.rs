@@ -338,7 +338,7 @@ fn requests_written_by_hand_gain_nothing() {
         &[submission(json!([{"description": job, "program": "/bin/cat"}]), json!([]))],
     );
     user.fails("gm-wait 3", "Permission denied");
-    user.fails("show -o 3", "Permission denied");
+    assert_eq!(user.ok("show -o 3"), "");
     let last = u64::MAX;
     let all = selection(json!({"ids": [format!("0-{last}"), format!("{last}"), "1.4294967295"]}));
     let query = json!({"selection": all, "with_ended": true, "tasks": true, "reasons": true});
