@@ -2,6 +2,7 @@
 //! the source of its man page and completions.
 
 mod cancel;
+mod columns;
 mod filters;
 mod follow;
 mod gm_acct;

@@ -9,12 +9,12 @@ use anyhow::Result;
 use clap::Parser;
 
 use super::Place;
+use super::columns::Column;
 use super::filters::Filters;
-use super::output::{Console, clock, local_time, style_of, tally};
+use super::output::{Console, local_time, style_of};
 use super::table::Table;
-use crate::job::units::{show_megabytes, show_seconds};
-use crate::job::{State, Time};
-use crate::site::{Query, Row, Site};
+use crate::job::State;
+use crate::site::{Query, Site};
 use crate::sys;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -50,6 +50,15 @@ pub struct Arguments {
     /// Add columns for priority, memory, GPUs, time limit and submission time
     #[arg(short, long)]
     verbose: bool,
+    /// Show these columns, as in id,owner,label; squeue's names work too
+    ///
+    /// The columns are id, job, task, name, owner, account, label, queue, state, cores, memory,
+    /// gpus, resources, priority, time, limit, left, submitted, started, ended, exit, batch_id, node,
+    /// reason, and note for the usual last one. NAME:12 cuts or pads one to 12 characters, and
+    /// NAME:.12 aligns it to the right.
+    #[arg(short = 'O', long, alias = "Format", value_name = "COLUMNS", value_delimiter = ',')]
+    #[arg(conflicts_with_all = ["json", "summary", "verbose", "quiet"])]
+    format: Vec<Column>,
     #[command(flatten)]
     place: Place,
     #[command(flatten)]
@@ -59,6 +68,7 @@ pub struct Arguments {
 const EXAMPLES: &str = "\
 Examples:
   queue --watch
+  queue -O jobid,username,mcslabel
   queue --tasks --state failed 7
   queue --all --json | jq -r 'select(.cause == \"time\").id'";
 
@@ -120,42 +130,21 @@ fn list(
     if arguments.quiet {
         return site.for_each_row(query, |row| Ok(writeln!(out, "{}", row.id)?));
     }
-    let mut headings = vec!["ID", "NAME", "OWNER", "QUEUE", "STATE", "CORES", "TIME"];
-    if arguments.verbose {
-        headings.extend(["PRIORITY", "MEMORY", "GPUS", "LIMIT", "SUBMITTED"]);
-    }
-    headings.push("NODE/REASON");
+    let columns = match &arguments.format[..] {
+        [] => Column::usual(arguments.verbose)?,
+        chosen => chosen.to_vec(),
+    };
+    let headings = Vec::from_iter(columns.iter().map(Column::heading));
+    let headings = Vec::from_iter(headings.iter().map(String::as_str));
     let (mut table, now) = (Table::new(&headings, !arguments.no_header), sys::now());
     let complaints = site.for_each_row(query, |row| {
-        add_row(&mut table, &row, arguments.verbose, now);
+        columns.iter().for_each(|column| column.add(&mut table, &row, now));
         Ok(())
     })?;
     if complaints.is_empty() || table.row_count() > usize::from(!arguments.no_header) {
         table.write(out)?;
     }
     Ok(complaints)
-}
-
-fn add_row(table: &mut Table, row: &Row, verbose: bool, now: Time) {
-    table.cell(row.id).cell(&row.name).cell(&row.owner).cell(&row.queue);
-    table.styled(row.state, style_of(row.state)).cell(row.cores);
-    table.optional(
-        row.started.map(|started| clock(row.ended.unwrap_or(now).since(started).as_secs())),
-    );
-    if verbose {
-        table.cell(row.priority).optional(row.memory_mb.map(show_megabytes));
-        table.optional((!row.gpus.is_none()).then(|| row.gpus.count()));
-        table.optional(row.wall_time_s.map(show_seconds));
-        table.cell(local_time(row.submitted).to_string().replace(' ', "T"));
-    }
-    let note = row.reason.as_deref().or(row.node.as_deref());
-    match row.tasks.clone().map(tally) {
-        Some(tasks) => match row.reason.as_deref().filter(|_| !row.state.has_ended()) {
-            Some(reason) => table.cell(format_args!("tasks: {tasks}; {reason}")),
-            None => table.cell(format_args!("tasks: {tasks}")),
-        },
-        None => table.optional(note),
-    };
 }
 
 fn summarise(
