@@ -1,6 +1,8 @@
 //! Who may see and do what. Every such decision is made here, from the configuration and from
 //! what is known of the caller.
 
+pub mod labels;
+
 use std::collections::BTreeSet;
 
 use crate::config::{Config, McsPlugin, People, PrivateData};
@@ -34,6 +36,7 @@ impl Person {
             McsPlugin::User => vec![self.name.clone()],
             McsPlugin::Group => listed.filter(|it| self.groups.contains(it)).cloned().collect(),
             McsPlugin::Account => self.accounts(config).map(Into::into).collect(),
+            McsPlugin::Script => self.scripted_labels.clone(),
         }
     }
 }

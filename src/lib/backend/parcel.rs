@@ -78,6 +78,9 @@ pub(super) fn request<'a>(
         gpus: shape.gpus.devices(),
         gpu_type: job.gpu_type.as_deref(),
         exclusive: shape.exclusive,
+        exclusive_among: job.exclusive.among(),
+        label: job.mcs_label.as_deref(),
+        oversubscribe: job.oversubscribe,
         parallel_environment: job
             .directives
             .as_ref()

@@ -11,7 +11,8 @@ use crate::job::units::show_megabytes;
 /// List the nodes that run jobs, and drain or resume them
 ///
 /// Cores, memory and GPUs are shown as booked/all. A node is idle, mixed (some cores are free),
-/// allocated, draining, drained, or down (its worker cannot be started).
+/// allocated, draining, drained, or down (its worker cannot be started). LABEL and OWNER are shown
+/// while jobs keep some node to a label or to a user.
 #[derive(Parser)]
 #[command(name = "gm-nodes", version, after_long_help = EXAMPLES)]
 pub struct Arguments {
@@ -77,6 +78,8 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         return Ok(nodes.iter().try_for_each(|node| console.json(node))?);
     }
     let mut headings = vec!["NODE", "STATE", "CORES", "MEMORY", "GPUS", "JOBS"];
+    let any_is_kept = nodes.iter().any(|node| node.label.is_some() || node.owner.is_some());
+    headings.extend(["LABEL", "OWNER"].iter().filter(|_| any_is_kept));
     headings.extend(["PID", "GPU_IDS"].iter().filter(|_| arguments.verbose));
     headings.push("REASON");
     let mut table = Table::new(&headings, true);
@@ -87,6 +90,9 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
             .cell(format_args!("{}/{}", node.cores_used, node.cores));
         table.cell([node.memory_used_mb, node.memory_mb].map(show_megabytes).join("/"));
         table.cell(format_args!("{}/{}", node.gpus_used, node.gpus)).cell(node.jobs.len());
+        if any_is_kept {
+            table.optional(node.label).optional(node.owner);
+        }
         if arguments.verbose {
             table.optional(node.pid).optional((node.gpus > 0).then(|| node.gpu_ids.join(",")));
         }

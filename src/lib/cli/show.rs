@@ -153,8 +153,8 @@ fn describe(detail: &Detail) -> Table {
         cores: row.cores,
         memory_mb: row.memory_mb,
         gpus: row.gpus,
-        wall_time_s: None,
-        exclusive: detail.exclusive,
+        exclusive: detail.exclusive == crate::job::Exclusive::Node,
+        ..Shape::default()
     };
     let limit = row.wall_time_s.map(|limit| format!(", for at most {}", show_seconds(limit)));
     let usage = detail.usage.map(|usage| {
@@ -202,8 +202,11 @@ fn describe(detail: &Detail) -> Table {
         ("queue", Some(row.queue.to_string())),
         ("batch job", row.batch_id.clone()),
         ("account", row.account.as_deref().map(str::to_owned)),
+        ("label", row.label.as_deref().map(str::to_owned)),
         ("priority", (row.priority != 0).then(|| row.priority.to_string())),
         ("needs", Some(format!("{shape}{}", limit.unwrap_or_default()))),
+        ("exclusive", detail.exclusive.among().map(str::to_owned)),
+        ("oversubscribe", detail.oversubscribe.then(|| "yes".into())),
         ("resources", row.resources.as_ref().map(ToString::to_string)),
         ("granted", joined(granted.map(|(name, amount)| format!("{name}={amount}")).collect())),
         ("rte", joined(detail.runtime_environments.iter().map(|it| it.name.clone()).collect())),

@@ -7,7 +7,10 @@ use anyhow::{Error, Result, bail, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::{Period, Program};
 use crate::job::{serde_as_text, suggestion};
+
+const SCRIPT_TIMEOUT_S: u64 = 10;
 
 /// What users see only their own share of.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,6 +28,8 @@ pub enum McsPlugin {
     User,
     Group,
     Account,
+    /// Whatever the site's own program says.
+    Script,
 }
 
 /// Which labelled jobs keep their nodes to their label.
@@ -53,6 +58,9 @@ pub struct McsParameters {
 pub struct Mcs {
     pub plugin: McsPlugin,
     pub parameters: McsParameters,
+    /// The script plugin's. It is given a user's name, and prints their labels.
+    pub command: Option<Program>,
+    pub timeout: Option<Period>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,11 +73,12 @@ enum Parameter {
 const PRIVATE_DATA: [(&str, PrivateData); 3] =
     [("jobs", PrivateData::Jobs), ("nodes", PrivateData::Nodes), ("usage", PrivateData::Usage)];
 
-const PLUGINS: [(&str, McsPlugin); 4] = [
+const PLUGINS: [(&str, McsPlugin); 5] = [
     ("none", McsPlugin::None),
     ("user", McsPlugin::User),
     ("group", McsPlugin::Group),
     ("account", McsPlugin::Account),
+    ("script", McsPlugin::Script),
 ];
 
 const PARAMETERS: [(&str, Parameter); 6] = [
@@ -172,11 +181,27 @@ impl fmt::Display for McsParameters {
 serde_as_text!(McsParameters);
 
 impl Mcs {
+    pub fn timeout_s(&self) -> u64 {
+        self.timeout.map_or(SCRIPT_TIMEOUT_S, |it| it.0)
+    }
+
     pub(super) fn validate(&self, private_data: &[PrivateData]) -> Result<()> {
-        let Mcs { plugin, parameters } = self;
+        let Mcs { plugin, parameters, command, timeout } = self;
+        if *plugin == McsPlugin::Script {
+            ensure!(
+                command.as_ref().is_some_and(|it| it.path.starts_with('/')),
+                "the script plugin needs a command, by its absolute path"
+            );
+            ensure!(self.timeout_s() > 0, "timeout must be at least 1s");
+        } else {
+            ensure!(
+                command.is_none() && timeout.is_none(),
+                "only the script plugin takes a command and a timeout; remove them"
+            );
+        }
         ensure!(
             *plugin != McsPlugin::None || *parameters == McsParameters::default(),
-            "parameters have no meaning without a plugin; choose user, group or account"
+            "parameters have no meaning without a plugin; choose user, group, account or script"
         );
         match (*plugin == McsPlugin::Group, parameters.groups.is_empty()) {
             (true, true) => {
@@ -212,7 +237,7 @@ mod tests {
             private_data: false,
             groups,
         };
-        assert_eq!(mcs, Mcs { plugin: McsPlugin::Group, parameters });
+        assert_eq!(mcs, Mcs { plugin: McsPlugin::Group, parameters, ..Mcs::default() });
         assert_eq!(mcs.parameters.to_string(), "enforced,select:red|Blue");
     }
 
@@ -227,19 +252,11 @@ mod tests {
             ("user", "select:blue", "only the group plugin"),
             ("group", "select:", "needs its groups"),
             ("group", ":blue,select", "cannot be a group"),
+            ("script", "", "needs a command"),
             ("none", "enforced", "without a plugin"),
         ] {
             let error = format!("{:#}", read(plugin, parameters).unwrap_err());
             assert!(error.contains(cause), "{plugin} {parameters}: {error}");
         }
-    }
-
-    #[test]
-    fn what_is_not_enforced_is_refused() {
-        for text in ["private_data = [\"jobs\"]", "[mcs]\nplugin = \"user\""] {
-            let error = format!("{:#}", Config::parse(text, "").unwrap_err());
-            assert!(error.contains("this version does not enforce it"), "{error}");
-        }
-        Config::parse("private_data = []\n[mcs]\nplugin = \"none\"", "").unwrap();
     }
 }

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Benchmarks, Megabytes, MemoryPer, MemoryUnit, Period, Rate, Seconds};
+use super::{
+    Backend, Benchmarks, Megabytes, MemoryPer, MemoryUnit, Oversubscribe, Period, Rate, Seconds,
+};
 use crate::job::units::show_seconds;
 use crate::job::{Description, Digest, Gpus, Shape, counted};
 
@@ -31,6 +33,9 @@ pub struct Queue {
     pub default_memory: Option<Megabytes>,
     pub default_gpus: Option<Gpus>,
     pub default_time: Option<Seconds>,
+    /// Every job is as if it had `--exclusive=user`.
+    pub exclusive_user: Option<bool>,
+    pub oversubscribe: Option<Oversubscribe>,
     /// It runs only the programs of these runtime environments.
     pub allowed_rtes: Option<Vec<String>>,
     // These are only published. The last two replace those of `[info]`.
@@ -117,6 +122,8 @@ impl Queue {
         let keys = [
             ("partition", self.partition.is_some(), batch && !is(&[HtCondor])),
             ("account", self.account.is_some(), batch),
+            ("exclusive_user", self.exclusive_user.is_some(), !batch),
+            ("oversubscribe", self.oversubscribe.is_some(), !batch),
             ("options", self.options.is_some(), batch),
             ("ssh", self.ssh.is_some(), batch),
             ("setup", self.setup.is_some(), batch),

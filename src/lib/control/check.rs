@@ -261,6 +261,7 @@ fn stand_in(row: Option<&Job>) -> Accepted {
         lines: class.lines,
         terms: class.terms.clone(),
         rte: None,
+        tenancy: class.shape.tenant.tenancy,
         description: Description {
             name: row.map(|job| job.name.to_string()),
             executable: "(damaged)".into(),
@@ -271,7 +272,8 @@ fn stand_in(row: Option<&Job>) -> Accepted {
             gpus: Some(class.shape.gpus),
             wall_time_s: class.shape.wall_time_s,
             resources: class.terms.as_ref().map(|terms| terms.needs.clone()),
-            exclusive: class.shape.exclusive,
+            exclusive: class.shape.exclusive.into(),
+            mcs_label: class.label.as_deref().map(str::to_owned),
             lifetime_s: class.lifetime_s,
             array: row.and_then(|job| job.array().cloned()),
             ..Description::default()

@@ -11,8 +11,8 @@ use sha2::{Digest as _, Sha256};
 
 use super::units::{MAX_MEGABYTES, MAX_SECONDS};
 use super::{
-    ArraySpec, Bytes, Dependency, Dialect, Directives, Gpus, Input, Needs, Notify, Output, Per,
-    RteRequest, RteSetup, Shape, Terms, Time,
+    ArraySpec, Bytes, Dependency, Dialect, Directives, Exclusive, Gpus, Input, Needs, Notify,
+    Output, Per, RteRequest, RteSetup, Shape, Tenancy, Tenant, Terms, Time,
 };
 
 const MAX_NAME_BYTES: usize = 1024;
@@ -70,7 +70,10 @@ pub struct Description {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Needs>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub exclusive: bool,
+    pub exclusive: Exclusive,
+    /// It is willing to share its cores.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub oversubscribe: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub array: Option<ArraySpec>,
     /// Task N gets line N, counting from 1.
@@ -146,7 +149,8 @@ impl Description {
             memory_mb: self.memory_mb,
             gpus: self.gpus.unwrap_or_default(),
             wall_time_s: self.wall_time_s.filter(|seconds| *seconds > 0),
-            exclusive: self.exclusive,
+            exclusive: self.exclusive == Exclusive::Node,
+            tenant: Tenant::default(),
         }
     }
 
@@ -178,6 +182,7 @@ impl Description {
         for (key, text) in [
             ("name", &self.name),
             ("account", &self.account),
+            ("MCS label", &self.mcs_label),
             ("queue", &self.queue),
             ("partition", &self.partition),
             ("type of GPU", &self.gpu_type),
@@ -268,7 +273,16 @@ pub struct Accepted {
     pub terms: Option<Arc<Terms>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rte: Option<Box<RteSetup>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tenancy: Tenancy,
     pub description: Description,
+}
+
+impl Accepted {
+    pub fn shape(&self) -> Shape {
+        let tenant = Tenant::new(&self.owner, self.description.mcs_label.as_deref(), self.tenancy);
+        Shape { tenant, ..self.description.shape() }
+    }
 }
 
 /// The name of stored content: the first half of its SHA-256.
@@ -280,6 +294,10 @@ impl Digest {
         let mut half = [0; 16];
         half.copy_from_slice(&Sha256::digest(content)[..16]);
         Digest(half)
+    }
+
+    pub(super) fn first_half(self) -> [u8; 8] {
+        std::array::from_fn(|index| self.0[index])
     }
 
     /// Up to 16 lower-case letters and digits of it.

@@ -93,7 +93,7 @@ impl Job {
                 queue: description.queue.as_deref().unwrap_or_default().into(),
                 account: description.account.as_deref().map(Arc::from),
                 label: description.mcs_label.as_deref().map(Arc::from),
-                shape: description.shape(),
+                shape: accepted.shape(),
                 terms: accepted.terms.clone(),
                 retries: description.retries,
                 retry_delay_s: description.retry_delay_s,

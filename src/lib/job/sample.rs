@@ -17,6 +17,7 @@ pub fn accepted(fields: &str) -> Accepted {
         environment: Digest::of(b""),
         lines: None,
         rte: None,
+        tenancy: Default::default(),
         terms: (description.resources.clone())
             .map(|needs| Terms { needs, denials: Vec::new() }.into()),
         description,

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use anyhow::{Error, Result, anyhow, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::counted;
 use super::units::show_megabytes;
+use super::{Tenant, counted};
 
 /// A number of GPUs: whole ones, or a share of one, in thousandths.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -94,6 +94,8 @@ pub struct Shape {
     pub wall_time_s: Option<u64>,
     /// Takes every core of its node.
     pub exclusive: bool,
+    /// Known once a site has accepted the job.
+    pub tenant: Tenant,
 }
 
 impl fmt::Display for Shape {

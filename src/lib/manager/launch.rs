@@ -122,7 +122,8 @@ impl Launcher {
     ) -> Result<Start> {
         let (prepared, node) = (self.prepared(attempt.id)?, &self.nodes[node]);
         let description = &prepared.accepted.description;
-        let cores = if description.exclusive { node.cores } else { description.shape().cores };
+        let shape = description.shape();
+        let cores = if shape.exclusive { node.cores } else { shape.cores };
         let mut start =
             Start { follows, ..self.attempt(&prepared, attempt, on, &node.name, cores)? };
         let expected = directives::variables(description, attempt.id, cores, Some(&node.name));

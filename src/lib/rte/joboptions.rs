@@ -32,7 +32,7 @@ impl Options {
             ("count", cores.to_string()),
             ("countpernode", each),
             ("numnodes", job.nodes.unwrap_or(1).to_string()),
-            ("exclusivenode", if job.exclusive { "true" } else { "" }.into()),
+            ("exclusivenode", if job.shape().exclusive { "true" } else { "" }.into()),
             ("memory", shown(job.memory_mb.map(|size| size.div_ceil(cores.into())))),
             ("walltime", shown(job.wall_time_s)),
             ("cputime", shown(job.cpu_time_s)),
@@ -117,7 +117,11 @@ impl Options {
         }
         (job.wall_time_s, job.cpu_time_s) = (self.number("walltime")?, self.number("cputime")?);
         job.priority = self.number("priority")?.unwrap_or(0);
-        job.exclusive = self.text("exclusivenode").is_some_and(|it| it == "true");
+        // A script knows nothing of the other kinds, which stay unless it asks for the node.
+        let takes_node = self.text("exclusivenode").is_some_and(|it| it == "true");
+        if takes_node || job.exclusive.among().is_none() {
+            job.exclusive = takes_node.into();
+        }
         if changed("arg_0") {
             (job.executable, job.script) = (self.get("arg_0").cloned().unwrap_or_default(), None);
         }

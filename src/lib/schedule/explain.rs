@@ -6,10 +6,12 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::room::Room;
-use super::{FetchWaits, NodeSpec};
+use super::{FetchWaits, NodeSpec, company};
 use crate::config::{Limit, Queue};
 use crate::job::units::{show_megabytes, show_seconds};
-use crate::job::{Class, Condition, Gate, Job, JobId, Relation, Shape, State, Task, Time, counted};
+use crate::job::{
+    Class, Condition, Gate, Job, JobId, Relation, Shape, State, Task, Tenant, Time, counted,
+};
 use crate::ledger::Ask;
 
 /// How many conditions a reason names before it counts the rest.
@@ -20,6 +22,10 @@ pub struct NodeLoad {
     pub spec: NodeSpec,
     pub free: Room,
     pub jobs: Vec<JobId>,
+    /// The kinds of job that are on it, and the label and the user to which they keep it.
+    pub tenants: Vec<Tenant>,
+    pub label: Option<String>,
+    pub owner: Option<String>,
     /// The reason, possibly empty, for which it takes no new jobs.
     pub drained: Option<String>,
     /// The process id of its worker, while that answers.
@@ -33,11 +39,26 @@ pub struct NodeLoad {
 impl NodeLoad {
     pub fn idle(spec: NodeSpec) -> NodeLoad {
         let (drained, worker, fault, cgroup) = Default::default();
-        NodeLoad { free: spec.room(), spec, jobs: Vec::new(), drained, worker, fault, cgroup }
+        let (jobs, tenants, label, owner) = Default::default();
+        NodeLoad {
+            free: spec.room(),
+            spec,
+            jobs,
+            tenants,
+            label,
+            owner,
+            drained,
+            worker,
+            fault,
+            cgroup,
+        }
     }
 
     /// What a shape lacks here just now.
     fn shortage(&self, shape: &Shape) -> Option<String> {
+        if let Some(reason) = company::explain(&shape.tenant, &self.tenants) {
+            return Some(reason.into());
+        }
         let (free, spec) = (&self.free, &self.spec);
         if free.claim(shape, spec.cores).is_some() {
             return None;
@@ -45,9 +66,11 @@ impl NodeLoad {
         let memory = shape.memory_mb.unwrap_or(0);
         let free_memory = free.memory_mb.max(0).cast_unsigned();
         let cores = format!("{} of {} free", free.cores.max(0), spec.cores);
-        Some(if shape.exclusive && free.cores < spec.cores.into() {
+        let only_cores = Shape { memory_mb: None, gpus: Default::default(), ..*shape };
+        let lacks_cores = free.claim(&only_cores, spec.cores).is_none();
+        Some(if lacks_cores && shape.exclusive {
             format!("waits for a whole node; cores: {cores}")
-        } else if i64::from(shape.cores) > free.cores {
+        } else if lacks_cores {
             format!("waits for {}; {cores}", counted(shape.cores, "core"))
         } else if memory > free_memory {
             let [asked, free, all] = [memory, free_memory, spec.memory_mb].map(show_megabytes);
@@ -99,6 +122,8 @@ pub struct Situation {
     pub paused: bool,
     pub disk_full: bool,
     pub first_in_line: Option<u64>,
+    /// Whose that job is. It is named only to its like.
+    pub first_tenant: Option<Tenant>,
     pub nodes: Vec<NodeLoad>,
     pub queues: BTreeMap<String, QueueLoad>,
     /// The pool's limits on all jobs, which decide what a job asks of it.
@@ -187,6 +212,9 @@ impl Situation {
         match (usable.map(|node| node.shortage(shape)).min(), &first.fault) {
             (Some(Some(shortage)), _) => shortage,
             (Some(None), _) => match self.first_in_line {
+                Some(_) if self.first_tenant.is_some_and(|it| !it.is_akin_to(&shape.tenant)) => {
+                    "the free room is kept for a job that is ahead in line".into()
+                }
                 Some(job) => format!("the free room is kept for job {job}, which is ahead in line"),
                 None => "the free room is kept for a suspended job that is to continue".into(),
             },

@@ -74,12 +74,17 @@ impl Scheduler {
     }
 
     fn local_room(&self, shape: &Shape) -> u32 {
-        self.open_nodes().map(|(_, node)| node.room_for(shape)).fold(0, u32::saturating_add)
+        let nodes = self.open_nodes().filter(|(_, node)| node.admits(shape));
+        nodes.map(|(_, node)| node.room_for(shape)).fold(0, u32::saturating_add)
     }
 
     /// How many of the smallest jobs could start or be handed over.
     pub fn free_cores(&self) -> u32 {
-        let here = self.local_room(&Shape { cores: 1, ..Shape::default() });
+        let policies = self.queues.values().filter_map(|it| it.settings.as_ref()?.oversubscribe);
+        let mut least = Shape { cores: 1, ..Shape::default() };
+        least.tenant.tenancy.core_mates = policies.map(|it| it.core_mates(true)).max().unwrap_or(0);
+        // Whatever their labels, since this is an upper bound.
+        let here = self.open_nodes().map(|it| it.1.room_for(&least)).fold(0, u32::saturating_add);
         self.nodes.iter().map(Node::openings).fold(here, u32::saturating_add)
     }
 

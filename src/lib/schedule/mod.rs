@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock. A pass looks at the first job of each group of like
 //! jobs, never at all that wait.
 
+mod company;
 mod explain;
 mod line;
 mod lots;
@@ -148,13 +149,13 @@ impl Scheduler {
     /// Takes everything that an attempt holds while it runs: its room on the node and its place
     /// in the queue's count. It also restores the bookings of attempts that are running already,
     /// which is why it cannot refuse.
-    pub fn book(&mut self, attempt: AttemptId, shape: &Shape, spot: &Spot, ends: Option<Time>) {
+    pub fn book(&mut self, attempt: AttemptId, class: &Class, spot: &Spot, ends: Option<Time>) {
         let is_new = !self.release(attempt, spot.node);
         self.bookings_made += 1;
         self.queues.entry(spot.queue.clone()).or_default().running += 1;
         let node = &mut self.nodes[spot.node];
         node.intake = node.intake.saturating_sub(is_new.into());
-        node.book(attempt, shape, spot, ends, self.bookings_made);
+        node.book(attempt, class, spot, ends, self.bookings_made);
     }
 
     /// False if it had nothing booked.
@@ -277,7 +278,7 @@ impl Scheduler {
         takers.find_map(|(name, queue)| {
             let (node, gpus) = match queue.outlet {
                 Some(outlet) => (outlet, Vec::new()),
-                None => self.open_nodes().find_map(|(index, node)| {
+                None => self.nodes_for(shape).find_map(|(index, node)| {
                     let reserved = reservations.iter_mut().filter(|(on, _)| *on == index);
                     Some((index, node.fit(shape, ends, reserved.map(|(_, kept)| kept))?))
                 })?,
@@ -293,6 +294,13 @@ impl Scheduler {
             .min_by_key(|(_, reservation)| reservation.soonness())
     }
 
+    /// In the order of trying. Cores are shared only when no node has idle ones.
+    fn nodes_for(&self, shape: &Shape) -> impl Iterator<Item = (NodeIndex, &Node)> {
+        let is_first = |node: &Node| !shape.tenant.shares_cores() || node.has_idle_cores_for(shape);
+        let rest = self.open_nodes().filter(move |(_, node)| !is_first(node));
+        self.open_nodes().filter(move |(_, node)| is_first(node)).chain(rest)
+    }
+
     fn open_nodes(&self) -> impl Iterator<Item = (NodeIndex, &Node)> {
         self.nodes.iter().enumerate().filter(|(_, node)| node.open && !node.is_outlet)
     }
@@ -300,7 +308,8 @@ impl Scheduler {
     /// What [`Situation::explain`] needs; the caller adds what it knows of workers and switches.
     pub fn situation(&self) -> Situation {
         let heads = self.local_contenders();
-        let first = heads.filter_map(|queue| queue.line.next(Bound::Unbounded)).map(|head| head.0);
+        let first =
+            heads.filter_map(|queue| queue.line.next(Bound::Unbounded)).min_by_key(|it| it.0);
         let queues = self.queues.iter().filter_map(|(name, queue)| {
             let (settings, running) = (queue.settings.as_ref()?, queue.running);
             let batch = settings.is_batch().then(|| BatchLoad::idle(settings));
@@ -312,7 +321,8 @@ impl Scheduler {
         Situation {
             paused: false,
             disk_full: false,
-            first_in_line: first.min().map(|rank| rank.job),
+            first_in_line: first.map(|head| head.0.job),
+            first_tenant: first.map(|head| head.1.tenant),
             nodes: self.nodes.iter().filter(|node| !node.is_outlet).map(Node::load).collect(),
             queues: queues.collect(),
             job_limits: Vec::new(),
@@ -326,3 +336,6 @@ impl Scheduler {
 
 #[cfg(test)]
 mod tests;
+
+#[cfg(test)]
+mod label_tests;

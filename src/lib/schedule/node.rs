@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::company::Company;
 use super::room::Room;
 use super::{NodeLoad, Spot};
 use crate::job::units::show_megabytes;
-use crate::job::{AttemptId, Gpus, Shape, Time, counted};
+use crate::job::{AttemptId, Class, Gpus, Shape, Tenant, Time, counted};
 
 /// While a blocked job waits on jobs with no time limit, others that promise to end within
 /// this long may use the idle room. It is also the most that they can delay it.
@@ -25,9 +26,9 @@ pub struct NodeSpec {
 impl NodeSpec {
     pub(super) fn room(&self) -> Room {
         Room {
-            cores: self.cores.into(),
             memory_mb: self.memory_mb.cast_signed(),
             gpus: vec![Gpus::WHOLE.into(); self.gpus.len()],
+            ..Room::of_cores(self.cores)
         }
     }
 
@@ -52,7 +53,8 @@ struct Booking {
     queue: Arc<str>,
     claim: Room,
     /// The cores that a suspended attempt has given up, which `claim` then lacks.
-    lent_cores: i64,
+    lent: Room,
+    tenant: Tenant,
     ends: Option<Time>,
     /// Among bookings with no known end, the oldest is expected to end first.
     order: u64,
@@ -66,6 +68,8 @@ pub(super) struct Reservation {
     after: u64,
     /// What is left for others.
     spare: Room,
+    /// The job that it is for, which no other may keep out by its label or its user.
+    tenant: Tenant,
 }
 
 impl Reservation {
@@ -85,12 +89,22 @@ pub(super) struct Node {
     pub intake: u32,
     free: Room,
     bookings: BTreeMap<AttemptId, Booking>,
+    company: Company,
 }
 
 impl Node {
     pub fn new(spec: NodeSpec) -> Node {
-        let (free, bookings) = (spec.room(), BTreeMap::new());
-        Node { free, spec, open: false, is_coming: false, is_outlet: false, intake: 0, bookings }
+        let (free, bookings, company) = (spec.room(), BTreeMap::new(), Company::default());
+        Node {
+            free,
+            spec,
+            open: false,
+            is_coming: false,
+            is_outlet: false,
+            intake: 0,
+            bookings,
+            company,
+        }
     }
 
     pub fn outlet(queue: &str, cap: u32) -> Node {
@@ -108,18 +122,31 @@ impl Node {
     }
 
     pub fn is_overbooked(&self) -> bool {
-        self.free.cores < 0 || self.free.memory_mb < 0
+        self.free.slices < 0 || self.free.memory_mb < 0
     }
 
     pub fn has_a_free_core(&self) -> bool {
-        self.open && self.free.cores > 0
+        self.open && self.free.has_a_slice()
+    }
+
+    pub fn admits(&self, shape: &Shape) -> bool {
+        self.company.admits(&shape.tenant)
+    }
+
+    /// Whether a shape would have cores that no other job has.
+    pub fn has_idle_cores_for(&self, shape: &Shape) -> bool {
+        Room::taken_by(shape, self.spec.cores, std::iter::empty()).cores <= self.free.cores
     }
 
     /// How many jobs of a shape fit now, going by cores and memory.
     pub fn room_for(&self, shape: &Shape) -> u32 {
         let Some(claim) = self.free.claim(shape, self.spec.cores) else { return 0 };
         let by_memory = self.free.memory_mb.checked_div(claim.memory_mb).unwrap_or(i64::MAX);
-        (self.free.cores / claim.cores.max(1)).min(by_memory).try_into().unwrap_or(u32::MAX)
+        let by_cores = match shape.tenant.shares_cores() {
+            true => self.free.slices / claim.slices.max(1),
+            false => self.free.cores / claim.cores.max(1),
+        };
+        by_cores.min(by_memory).try_into().unwrap_or(u32::MAX)
     }
 
     /// The GPUs for a shape that fits now and delays no reservation, whose spare room it then uses.
@@ -129,11 +156,21 @@ impl Node {
         ends: Option<Time>,
         reservations: impl Iterator<Item = &'a mut Reservation>,
     ) -> Option<Vec<String>> {
+        if !self.admits(shape) {
+            return None;
+        }
         let mut room = self.free.clone();
         let outlasted: Vec<_> =
             reservations.filter(|kept| ends.is_none_or(|ends| ends > kept.at)).collect();
         outlasted.iter().for_each(|kept| room.limit_to(&kept.spare));
         let claim = room.claim(shape, self.spec.cores)?;
+        // Even a core that it would share is lost to a job that shares none.
+        let delays = |kept: &&mut Reservation| {
+            !kept.tenant.tolerates(&shape.tenant) || claim.cores > kept.spare.cores
+        };
+        if outlasted.iter().any(delays) {
+            return None;
+        }
         outlasted.into_iter().for_each(|kept| kept.spare.subtract(&claim));
         let gpus = self.spec.gpus.iter().zip(claim.gpus).filter(|(_, share)| *share > 0);
         Some(gpus.map(|(id, _)| id.clone()).collect())
@@ -141,17 +178,20 @@ impl Node {
 
     /// None if it can never fit, or if it fits now and so waits only on another's reservation.
     pub fn reserve(&self, shape: &Shape, now: Time) -> Option<Reservation> {
-        if self.free.claim(shape, self.spec.cores).is_some() {
+        let mut in_the_way = self.company.in_the_way_of(&shape.tenant);
+        if in_the_way == 0 && self.free.claim(shape, self.spec.cores).is_some() {
             return None;
         }
         // What a suspended job keeps may never come free, so nothing idles in wait for it.
         let mut bookings: Vec<&Booking> =
-            self.bookings.values().filter(|it| it.lent_cores == 0).collect();
+            self.bookings.values().filter(|it| it.lent.cores == 0).collect();
         bookings.sort_by_key(|booking| (booking.ends.is_none(), booking.ends, booking.order));
         let mut room = self.free.clone();
         let (last, claim) = bookings.into_iter().find_map(|booking| {
             room.add(&booking.claim);
-            Some((booking, room.claim(shape, self.spec.cores)?))
+            in_the_way =
+                in_the_way.saturating_sub((!booking.tenant.tolerates(&shape.tenant)).into());
+            Some((booking, room.claim(shape, self.spec.cores).filter(|_| in_the_way == 0)?))
         })?;
         // With no known end, others get only what it does not need of the room free now.
         let (at, mut spare) = match last.ends {
@@ -159,29 +199,37 @@ impl Node {
             None => (now.plus_seconds(UNKNOWN_END_HORIZON_S), self.free.clone()),
         };
         spare.subtract(&claim);
-        Some(Reservation { at, after: last.order, spare })
+        Some(Reservation { at, after: last.order, spare, tenant: shape.tenant })
     }
 
     pub fn reserve_to_resume(&self, attempt: AttemptId, now: Time) -> Option<Reservation> {
-        let cores = u32::try_from(self.bookings.get(&attempt)?.lent_cores).ok()?;
-        self.reserve(&Shape { cores: cores.min(self.spec.cores), ..Shape::default() }, now)
+        self.reserve(&self.lent_by(attempt)?, now)
+    }
+
+    /// What a suspended attempt needs back. On a node that has shrunk, all the cores will do.
+    fn lent_by(&self, attempt: AttemptId) -> Option<Shape> {
+        let Booking { lent, tenant, .. } = self.bookings.get(&attempt)?;
+        let cores = u32::try_from(lent.cores).ok()?.min(self.spec.cores);
+        Some(Shape { cores, tenant: *tenant, ..Shape::default() })
     }
 
     pub fn book(
         &mut self,
         attempt: AttemptId,
-        shape: &Shape,
+        class: &Class,
         spot: &Spot,
         ends: Option<Time>,
         order: u64,
     ) {
         let chosen = self.spec.gpus.iter().map(|id| spot.gpus.contains(id));
         let claim = match self.is_outlet {
-            true => Room { cores: 1, ..Room::default() },
-            false => Room::taken_by(shape, self.spec.cores, chosen),
+            true => Room::of_cores(1),
+            false => Room::taken_by(&class.shape, self.spec.cores, chosen),
         };
         self.free.subtract(&claim);
-        let booking = Booking { queue: spot.queue.clone(), claim, lent_cores: 0, ends, order };
+        self.company.join(class);
+        let (queue, tenant) = (spot.queue.clone(), class.shape.tenant);
+        let booking = Booking { queue, claim, lent: Room::default(), tenant, ends, order };
         self.bookings.insert(attempt, booking);
     }
 
@@ -189,34 +237,41 @@ impl Node {
     pub fn release(&mut self, attempt: AttemptId) -> Option<Arc<str>> {
         let booking = self.bookings.remove(&attempt)?;
         self.free.add(&booking.claim);
+        self.company.leave(&booking.tenant);
         Some(booking.queue)
     }
 
     pub fn suspend(&mut self, attempt: AttemptId) {
         if let Some(booking) = self.bookings.get_mut(&attempt) {
-            let cores = std::mem::take(&mut booking.claim.cores);
-            booking.lent_cores += cores;
+            let cores = booking.claim.take_cores();
+            booking.lent.add(&cores);
             booking.ends = None;
-            self.free.cores += cores;
+            self.free.add(&cores);
         }
     }
 
-    /// On a node that has shrunk below its needs, all the cores will do.
     pub fn can_resume(&self, attempt: AttemptId) -> bool {
-        let lent = self.bookings.get(&attempt).map(|booking| booking.lent_cores);
-        lent.is_some_and(|cores| cores.min(self.spec.cores.into()) <= self.free.cores)
+        self.lent_by(attempt).is_some_and(|it| self.free.claim(&it, self.spec.cores).is_some())
     }
 
     /// Takes a suspended attempt's cores again.
     pub fn resume(&mut self, attempt: AttemptId) {
         if let Some(booking) = self.bookings.get_mut(&attempt) {
-            booking.claim.cores = std::mem::take(&mut booking.lent_cores);
-            self.free.cores -= booking.claim.cores;
+            let cores = booking.lent.take_cores();
+            booking.claim.add(&cores);
+            self.free.subtract(&cores);
         }
     }
 
     pub fn load(&self) -> NodeLoad {
         let jobs = self.bookings.keys().map(|attempt| attempt.id).collect();
-        NodeLoad { free: self.free.clone(), jobs, ..NodeLoad::idle(self.spec.clone()) }
+        NodeLoad {
+            free: self.free.clone(),
+            jobs,
+            tenants: self.company.tenants(),
+            label: self.company.label(),
+            owner: self.company.owner(),
+            ..NodeLoad::idle(self.spec.clone())
+        }
     }
 }

@@ -41,7 +41,7 @@ impl Site {
             let job = &self.jobs[&offer.job];
             let ends = job.class.shape.wall_time_s.map(|limit| self.now.plus_seconds(limit));
             self.scheduler.dequeue(job.number, job.priority, &job.class, None);
-            self.scheduler.book(attempt(job.number), &job.class.shape, &offer.spot, ends);
+            self.scheduler.book(attempt(job.number), &job.class, &offer.spot, ends);
             started.push(job.number);
             self.offers.insert(job.number, offer);
         }

@@ -168,7 +168,9 @@ pub struct Detail {
     pub expires: Option<Time>,
     pub retries: u32,
     pub requeue: bool,
-    pub exclusive: bool,
+    pub exclusive: crate::job::Exclusive,
+    /// It allows its cores to be shared, or its queue makes it.
+    pub oversubscribe: bool,
     pub gpu_ids: Vec<String>,
     /// What its latest attempt was granted of the shared resources that it asks for.
     pub granted: Option<BTreeMap<Name, Amount>>,
@@ -278,6 +280,8 @@ pub struct NodeRow {
     pub gpus_used: f64,
     pub gpu_ids: Vec<String>,
     pub label: Option<String>,
+    /// The user to whom a job keeps it.
+    pub owner: Option<String>,
     pub jobs: Vec<JobId>,
     /// Of its worker.
     pub pid: Option<u32>,

@@ -40,6 +40,10 @@ pub struct Request<'a> {
     pub gpus: u32,
     pub gpu_type: Option<&'a str>,
     pub exclusive: bool,
+    /// Only Slurm is asked for these three. The first is "user" or "mcs".
+    pub exclusive_among: Option<&'a str>,
+    pub label: Option<&'a str>,
+    pub oversubscribe: bool,
     /// The one that a script for Grid Engine names.
     pub parallel_environment: Option<&'a str>,
     /// In the system's own syntax, without the mark: the queue's, then the job's. Each is one line.

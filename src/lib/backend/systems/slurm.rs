@@ -82,7 +82,13 @@ fn flags(request: &Request) -> Vec<String> {
         Some(nodes) if gpus.is_multiple_of(nodes) => format!("--gres=gpu:{kind}{}", gpus / nodes),
         _ => format!("--gpus={kind}{gpus}"),
     }));
-    flags.extend(request.exclusive.then(|| "--exclusive".into()));
+    // Slurm takes only one of these.
+    flags.extend(match request.exclusive_among {
+        _ if request.exclusive => Some("--exclusive".into()),
+        Some(kind) => Some(format!("--exclusive={kind}")),
+        None => request.oversubscribe.then(|| "--oversubscribe".into()),
+    });
+    flags.extend(request.label.map(|label| format!("--mcs-label={label}")));
     flags
 }
 

@@ -15,8 +15,8 @@ use crate::describe::size::{self, Each, Size, TypedGpus};
 use crate::describe::{begin, exports, mail};
 use crate::job::units::{parse_megabytes, parse_seconds};
 use crate::job::{
-    ArraySpec, Bytes, Condition, Dependency, Description, Input, OpenMode, Output, Relation,
-    RteRequest, Time,
+    ArraySpec, Bytes, Condition, Dependency, Description, Exclusive, Input, OpenMode, Output,
+    Relation, RteRequest, Time,
 };
 
 const RESOURCES: &str = "Resources";
@@ -38,6 +38,9 @@ pub struct Options {
     /// Record its usage under this account, which is also its project in the pool
     #[arg(short = 'A', long)]
     account: Option<String>,
+    /// Give it this label, which must be one of yours; it decides who shares its node and sees it
+    #[arg(long, value_name = "LABEL")]
+    mcs_label: Option<String>,
     /// Give this option to the queue's batch system, in that system's syntax; may be repeated
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     batch_option: Vec<String>,
@@ -69,9 +72,13 @@ pub struct Options {
     /// The same, for each node
     #[arg(long, value_name = "gpu[:TYPE]:N", value_parser = gres, conflicts_with = "gpus", help_heading = RESOURCES)]
     gres: Option<TypedGpus>,
-    /// Take every core of the node
-    #[arg(long, help_heading = RESOURCES)]
-    exclusive: bool,
+    /// Take every core of the node; with =user or =mcs, take only those asked for, and share the
+    /// node only with your own jobs or with those of the job's label
+    #[arg(long, value_name = "user|mcs", num_args = 0..=1, require_equals = true, default_missing_value = "node", help_heading = RESOURCES)]
+    exclusive: Option<Exclusive>,
+    /// Let other such jobs have the same cores, if the queue allows it
+    #[arg(short = 's', long, help_heading = RESOURCES)]
+    oversubscribe: bool,
     #[command(flatten, next_help_heading = RESOURCES)]
     request: Request,
 
@@ -204,6 +211,7 @@ impl Options {
         replace(&mut job.array, self.array.clone());
         replace(&mut job.queue, self.partition.clone());
         replace(&mut job.account, self.account.clone());
+        replace(&mut job.mcs_label, self.mcs_label.clone());
         replace(&mut job.wall_time_s, self.time);
         replace(&mut job.stdin, path(&self.input));
         replace(&mut job.stdout, path(&self.output));
@@ -218,7 +226,8 @@ impl Options {
         );
         replace(&mut job.lifetime_s, self.lifetime);
         self.apply_mail(job);
-        job.exclusive |= self.exclusive;
+        job.exclusive = self.exclusive.unwrap_or(job.exclusive);
+        job.oversubscribe |= self.oversubscribe;
         job.hold |= self.hold;
         job.priority = self.priority.unwrap_or(job.priority);
         job.retries = self.retries.unwrap_or(job.retries);

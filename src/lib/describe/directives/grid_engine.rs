@@ -126,7 +126,9 @@ fn resource(reading: &mut Reading, item: &str) -> Result<()> {
         "gpu" | "gpus" if value.starts_with(|c: char| c.is_ascii_digit()) => {
             reading.size.gpus = Some((value.parse()?, Each::Job));
         }
-        "exclusive" | "excl" => reading.job.exclusive = value.is_empty() || yes_or_no(value)?,
+        "exclusive" | "excl" => {
+            reading.job.exclusive = (value.is_empty() || yes_or_no(value)?).into()
+        }
         _ => reading.pass_part("-l", item),
     }
     Ok(())

@@ -57,7 +57,7 @@ pub fn interpret(reading: &mut Reading, option: &Given) -> Result<()> {
             reading.memory_limit = Some((reading.line, option.written.clone(), size));
         }
         "-gpu" => gpus(reading, value)?,
-        "-x" => job.exclusive = true,
+        "-x" => job.exclusive = true.into(),
 
         "-i" => job.stdin = Some(value.into()),
         "-o" | "-oo" | "-e" | "-eo" => {

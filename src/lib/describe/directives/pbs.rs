@@ -28,7 +28,7 @@ pub fn interpret(reading: &mut Reading, option: &Given) -> Result<()> {
         "-A" => job.account = values::name(value)?,
         "-J" | "-t" => job.array = Some(value.parse()?),
         "-l" => words::items(value).iter().try_for_each(|item| resource(reading, item))?,
-        "-n" => job.exclusive = true,
+        "-n" => job.exclusive = true.into(),
         "-W" => {
             // The commas of a value, as in `depend=afterok:1,afterany:2`, begin no attribute.
             let attributes = words::items(value).into_iter().coalesce(|before, item| {
@@ -102,7 +102,7 @@ fn resource(reading: &mut Reading, item: &str) -> Result<()> {
         "place" => {
             for part in value.split(':') {
                 match part {
-                    "excl" | "exclhost" => reading.job.exclusive = true,
+                    "excl" | "exclhost" => reading.job.exclusive = true.into(),
                     "pack" | "scatter" | "vscatter" => reading.is_packed = Some(part == "pack"),
                     "free" | "shared" => {}
                     _ => reading.ignore(format!("place={part}"), NO_PLACE),

@@ -10,17 +10,18 @@ use super::words;
 use crate::describe::size::{Each, TypedGpus};
 use crate::describe::{begin, exports, mail};
 use crate::job::units::{parse_megabytes, parse_seconds};
-use crate::job::{Needs, OpenMode};
+use crate::job::{Exclusive, Needs, OpenMode};
 
 pub const SYNTAX: Syntax = Syntax {
     switches: "--exclusive --get-user-env --help|-h --hold|-H --ignore-pbs --no-requeue --parsable \
-        --quiet|-Q --requeue --test-only --usage --verbose|-v --version|-V --wait|-W",
+        --oversubscribe|-s --quiet|-Q --requeue --test-only --usage --verbose|-v --version|-V --wait|-W",
     with_value: "--account|-A --array|-a --begin|-b --chdir|-D|--workdir --clusters|-M \
         --cpus-per-gpu --cpus-per-task|-c --dependency|-d --error|-e --export --export-file --gid \
         --gpus|-G --gpus-per-node --gpus-per-task --gres --input|-i --job-name|-J \
         --kill-on-invalid-dep --licenses|-L --mem --mem-per-cpu --mem-per-gpu --nodes|-N \
         --ntasks|-n --ntasks-per-gpu --ntasks-per-node|--tasks-per-node --open-mode --output|-o \
-        --partition|-p --priority --signal --time|-t --uid --wrap --mail-type --mail-user",
+        --partition|-p --priority --signal --time|-t --uid --wrap --mail-type --mail-user \
+        --mcs-label",
     with_two_values: "",
     attaches_values: true,
     eager_comments: true,
@@ -49,7 +50,12 @@ pub fn interpret(reading: &mut Reading, option: &Given) -> Result<()> {
         "--gpus-per-node" => size.gpus = Some((value.parse()?, Each::Node)),
         "--gpus-per-task" => size.gpus = Some((value.parse()?, Each::Process)),
         "--gres" => generic_resources(reading, option)?,
-        "--exclusive" if value.is_empty() => job.exclusive = true,
+        "--exclusive" if value.is_empty() => job.exclusive = Exclusive::Node,
+        // It means something to Slurm alone.
+        "--exclusive" if value == "topo" => reading.pass(option),
+        "--exclusive" => job.exclusive = value.parse()?,
+        "--oversubscribe" => job.oversubscribe = true,
+        "--mcs-label" => job.mcs_label = values::name(value)?,
         "--licenses" => job.resources = Some(Needs::from_licences(value)?),
 
         "--input" => job.stdin = Some(value.into()),
@@ -82,7 +88,7 @@ pub fn interpret(reading: &mut Reading, option: &Given) -> Result<()> {
         "--signal" if value.split_once(':').is_some_and(|(to, _)| to.contains(['B', 'b'])) => {
             reading.ignore(&option.written, "only job steps can be signalled")
         }
-        "" | "--exclusive" | "--signal" => reading.pass(option),
+        "" | "--signal" => reading.pass(option),
         _ => reading.ignore(&option.written, OURS_TO_DO),
     }
     Ok(())

@@ -66,8 +66,12 @@ fn slurm() {
                 json!({"resources": "solver=2,viewer=1", "clean_environment": true, "environment": {"A": "1"}, "exclusive": true}),
             ),
             (
-                "-C 'a&b' --qos x --contiguous --exclusive=user --gres=tmp:9G --signal=USR1@9",
-                json!({"exclusive": null, "passed": ["-C 'a&b'", "--qos x", "--contiguous", "--exclusive=user", "--gres=tmp:9G", "--signal=USR1@9"]}),
+                "-C 'a&b' --qos x --contiguous --exclusive=topo --gres=tmp:9G --signal=USR1@9",
+                json!({"exclusive": null, "passed": ["-C 'a&b'", "--qos x", "--contiguous", "--exclusive=topo", "--gres=tmp:9G", "--signal=USR1@9"]}),
+            ),
+            (
+                "--exclusive=mcs --mcs-label red -s",
+                json!({"exclusive": "mcs", "mcs_label": "red", "oversubscribe": true}),
             ),
             (
                 "--wait --wrap=x ; -M far ; --signal=B:USR1 ; --gres=gpu,tmp:1 --parsable",

@@ -299,10 +299,10 @@ impl Engine {
         if details.started.is_none() && on.batch.is_none() {
             return;
         }
-        let (shape, spot) = (job.class.shape, Spot::of(&job.class, on, live.node));
-        let ends = details.started.zip(shape.wall_time_s);
+        let (class, spot) = (job.class.clone(), Spot::of(&job.class, on, live.node));
+        let ends = details.started.zip(class.shape.wall_time_s);
         let ends = ends.map(|(started, limit)| started.plus_seconds(limit + details.suspended_s));
-        self.scheduler.book(attempt, &shape, &spot, ends);
+        self.scheduler.book(attempt, &class, &spot, ends);
     }
 
     fn forget(&mut self, attempt: AttemptId) {

@@ -167,10 +167,10 @@ impl Engine {
     /// Takes the room that a pass has offered to a job of a lot.
     pub(super) fn claim(&mut self, attempt: AttemptId, lot: Lot, spot: Spot, now: Time) {
         let Some(job) = self.job(attempt.id.job) else { return };
-        let (shape, rank) =
-            (job.class.shape, self.scheduler.rank(job.number, job.priority, &job.class));
-        let ends = shape.wall_time_s.map(|limit| now.plus_seconds(limit));
-        self.scheduler.book(attempt, &shape, &spot, ends);
+        let (class, rank) =
+            (job.class.clone(), self.scheduler.rank(job.number, job.priority, &job.class));
+        let ends = class.shape.wall_time_s.map(|limit| now.plus_seconds(limit));
+        self.scheduler.book(attempt, &class, &spot, ends);
         self.account
             .claims
             .insert(attempt, Claimed { lot, rank, spot, resumes: false, is_sent: false });

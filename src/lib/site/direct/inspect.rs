@@ -87,6 +87,7 @@ impl Direct {
             retries: description.retries,
             requeue: description.requeue == Some(true),
             exclusive: description.exclusive,
+            oversubscribe: description.oversubscribe || accepted.tenancy.core_mates > 0,
             gpu_ids: task.and_then(|task| Some(task.placement()?.gpus.clone())).unwrap_or_default(),
             granted: (accepted.terms.as_ref().zip(task.and_then(|task| task.placement())))
                 .map(|(terms, on)| terms.needs.amounts(on.choice)),

@@ -4,6 +4,7 @@
 mod act;
 mod aftercare;
 mod inspect;
+mod labels;
 mod list;
 mod nodes;
 mod outputs;

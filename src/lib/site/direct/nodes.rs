@@ -34,7 +34,7 @@ impl Direct {
             for (attempt, task) in job.live_attempts().filter(|(_, task)| !task.is_assigned()) {
                 let Some(on) = task.placement().filter(|on| on.batch.is_none()) else { continue };
                 let node = scheduler.find_node(&on.node).unwrap_or(0);
-                scheduler.book(attempt, &job.class.shape, &Spot::of(&job.class, on, node), None);
+                scheduler.book(attempt, &job.class, &Spot::of(&job.class, on, node), None);
                 if task.state == State::Suspended {
                     scheduler.suspend(attempt, node, false, None);
                 }
@@ -62,7 +62,7 @@ impl Direct {
 }
 
 pub(super) fn node_row(load: NodeLoad) -> NodeRow {
-    let NodeLoad { spec, free, jobs, drained, worker, fault, cgroup } = load;
+    let NodeLoad { spec, free, jobs, drained, worker, fault, cgroup, label, owner, .. } = load;
     let state = match (&fault, &drained) {
         (Some(_), _) => "down",
         (_, Some(_)) if jobs.is_empty() => "drained",
@@ -82,7 +82,8 @@ pub(super) fn node_row(load: NodeLoad) -> NodeRow {
         gpus_used: ((spec.gpus.len() as f64 - free.gpu_count()) * 1000.0).round() / 1000.0,
         name: spec.name,
         gpu_ids: spec.gpus,
-        label: None,
+        label,
+        owner,
         jobs,
         pid: worker,
         cgroup,

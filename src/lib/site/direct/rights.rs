@@ -23,6 +23,8 @@ impl Direct {
             self.control.estate().is_none() || account == "root" || account == host::user();
         let groups =
             if config.names_groups() { Account::named(account)?.groups()? } else { Vec::new() };
-        Ok(Rights::of(Person { name, groups, is_administrator, ..Person::default() }, config))
+        let scripted_labels =
+            if is_administrator { Vec::new() } else { super::labels::for_privacy(config, &name) };
+        Ok(Rights::of(Person { name, groups, is_administrator, scripted_labels }, config))
     }
 }

@@ -6,12 +6,13 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::pool::Requests;
-use super::{Direct, Settings, aftercare, route};
+use super::{Direct, Settings, aftercare, labels, route};
 use crate::backend;
 use crate::config::Backend;
 use crate::control::{Blob, Journal, View};
 use crate::job::{
     Accepted, Bytes, Change, Condition, Description, Digest, Event, JobId, MAX_TASKS, Parent,
+    Tenancy,
 };
 use crate::rte;
 use crate::site::presence::Presence;
@@ -95,16 +96,24 @@ impl Direct {
         let (several, mut jobs) = (drafts.len() > 1, Vec::with_capacity(drafts.len()));
         let mut rtes = rte::Preparer::new(&settings.config, self.control.root());
         rtes.submitter = self.control.estate().map(|_| (self.caller.account.as_str(), inherited));
+        let holder = self.label_holder(&settings.config)?;
         for Draft { mut description, mut program, mut remote_directory } in drafts {
-            let mut rte = None;
+            let (mut rte, mut tenancy) = (None, Tenancy::default());
             let mut check = || {
                 description.validate()?;
                 crate::staging::check(&settings.config, &description)?;
                 let (claim, setup) = rtes.prepare(&mut description)?;
                 let (account, warnings) = (&self.caller.account, &mut requests.warnings);
                 aftercare::fit(&mut description, &settings.config, account, warnings);
-                let queues =
+                let mut queues =
                     route::fit(&mut description, &settings.config, &nodes, &claim, warnings)?;
+                tenancy = labels::fit(
+                    &mut description,
+                    &holder,
+                    &settings.config,
+                    &mut queues,
+                    warnings,
+                )?;
                 rte = setup.map(Box::new);
                 // The submitter's PATH or LD_PRELOAD must not choose what such a queue runs.
                 let is_limited = queues.iter().any(|queue| queue.allowed_rtes.is_some());
@@ -154,6 +163,7 @@ impl Direct {
                 lines,
                 terms,
                 rte,
+                tenancy,
                 description,
             });
         }

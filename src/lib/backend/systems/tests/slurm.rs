@@ -14,6 +14,10 @@ fn requests_become_flags() {
          '--gres=gpu:a100:2' --exclusive T.sh"
     );
     assert_asks(slurm, Request { gpus: 3, ..spread() }, "'--mem-per-cpu=1000M' '--gpus=3'");
+    let willing = || Request { oversubscribe: true, label: Some("red"), ..plain() };
+    assert_asks(slurm, willing(), "--oversubscribe '--mcs-label=red'");
+    let apart = asked(slurm, Request { exclusive_among: Some("mcs"), ..willing() });
+    assert!(apart.contains("'--exclusive=mcs'") && !apart.contains("--overs"), "{apart}");
     for (directory, pattern) in [("/a%j", "=/a%%j/"), (r"/a\%j", r"=/a\\%j/")] {
         assert_asks(slurm, Request { directory: Path::new(directory), ..plain() }, pattern);
     }
