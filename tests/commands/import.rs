@@ -212,21 +212,23 @@ fn a_callout_that_only_listens_becomes_a_hook_that_runs() {
 }
 
 #[test]
-fn slurms_labels_are_carried_over_with_a_warning() {
+fn slurms_labels_are_carried_over() {
     let (settings, said) = import(SLURM);
     let mcs = json!({"plugin": "group", "parameters": "enforced,select,privatedata:blue|Red"});
     assert_eq!(settings, json!({"private_data": ["jobs"], "mcs": mcs}));
-    for (line, part) in
-        [(5, "\"events\""), (6, "Include"), (7, "ExclusiveUser"), (7, "OverSubscribe")]
-    {
+    for (line, part) in [
+        (5, "\"events\""),
+        (6, "Include"),
+        (7, "exclusive_user = true"),
+        (7, "oversubscribe = \"FORCE:2\""),
+    ] {
         assert_noted(&said, line, part);
     }
-    assert!(said.contains("warning") && said.contains("does not enforce it"), "{said}");
 
     let site = Site::with_config("name = \"old\"");
     site.write("in", SLURM);
-    site.fails("gridmill import --write in", 1, "nothing was written");
-    assert_eq!(site.read("control/gridmill.toml"), "name = \"old\"");
+    site.ok("gridmill import --write in");
+    site.fails("submit --mcs-label green true", 1, "invalid MCS label");
 }
 
 #[test]

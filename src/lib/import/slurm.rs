@@ -5,7 +5,7 @@ use itertools::Itertools;
 use toml::Table;
 
 use super::{Draft, Source, Spot, check_value, is_key, unquoted};
-use crate::config::{McsParameters, McsPlugin, PrivateData};
+use crate::config::{McsParameters, McsPlugin, Oversubscribe, PrivateData};
 
 const CARRIED: [&str; 3] = ["PrivateData", "MCSPlugin", "MCSParameters"];
 
@@ -15,16 +15,9 @@ const RECORDS: [&str; 5] = ["PartitionName", "NodeName", "NodeSet", "DownNodes",
 /// Every whole `slurm.conf` has one of them.
 const TELLTALES: [&str; 3] = ["ClusterName", "SlurmctldHost", "ControlMachine"];
 
-const OF_PARTITIONS: [(&str, &str); 2] = [
-    (
-        "ExclusiveUser",
-        "a queue cannot keep each node to one user; Slurm still does so for its jobs",
-    ),
-    (
-        "OverSubscribe",
-        "gridmill never gives one core to two jobs; Slurm still applies it to its own",
-    ),
-];
+/// A partition's keys, and those that do the same for a local queue.
+const OF_PARTITIONS: [(&str, &str); 2] =
+    [("ExclusiveUser", "exclusive_user"), ("OverSubscribe", "oversubscribe")];
 
 /// On one line.
 const MAX_PAIRS: usize = 64;
@@ -97,9 +90,9 @@ pub fn carry<'a>(sources: &[&'a Source], draft: &mut Draft<'a>) {
         let first = pairs.first().map_or("", |it| it.0);
         if let Some(record) = RECORDS.iter().find(|it| it.eq_ignore_ascii_case(first)) {
             draft.left_out(spot, record, "it stays with Slurm; a queue names its partition");
-            for (key, reason) in OF_PARTITIONS {
-                if pairs.iter().any(|it| it.0.eq_ignore_ascii_case(key)) {
-                    draft.left_out(spot, key, reason);
+            for (key, own) in OF_PARTITIONS {
+                if let Some((_, value)) = pairs.iter().find(|it| it.0.eq_ignore_ascii_case(key)) {
+                    draft.left_out(spot, key, explain_partition_key(own, value));
                 }
             }
             continue;
@@ -145,6 +138,20 @@ pub fn carry<'a>(sources: &[&'a Source], draft: &mut Draft<'a>) {
             }
         }
     }
+}
+
+/// No queue is made of a partition, and one that leads to it needs no such key.
+fn explain_partition_key(own: &str, value: &str) -> String {
+    let value = match (own, value.to_lowercase().as_str()) {
+        ("oversubscribe", value) => {
+            value.parse::<Oversubscribe>().ok().map(|it| format!("\"{it}\""))
+        }
+        (_, "yes") => Some("true".into()),
+        (_, "no") => Some("false".into()),
+        _ => None,
+    };
+    let setting = value.map_or_else(|| own.to_owned(), |value| format!("{own} = {value}"));
+    format!("Slurm applies it to the jobs that it is handed; for a local queue, write {setting}")
 }
 
 fn carry_private_data<'a>(setting: &Setting<'a>, draft: &mut Draft<'a>) {

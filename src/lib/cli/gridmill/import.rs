@@ -4,12 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::Args;
 
 use crate::cli::Place;
 use crate::cli::output::Console;
-use crate::config::Config;
 use crate::control::Control;
 use crate::import::{self, MAX_BYTES, Source};
 use crate::sys::files::{self, PathContext};
@@ -34,14 +33,8 @@ pub fn import(place: &Place, options: Options, console: &mut Console) -> Result<
     for note in &imported.notes {
         console.say(note);
     }
-    match (Config::parse(&imported.toml, "the result"), options.write) {
-        (Ok(_), true) => store(Control::open(&place.path()?)?, &imported.toml, console)?,
-        (Ok(_), false) => {}
-        // Such a file would stop the site from taking jobs.
-        (Err(error), true) => {
-            bail!("nothing was written; without --write it is printed\n{error:#}")
-        }
-        (Err(error), false) => console.say(format_args!("warning: {error:#}")),
+    if options.write {
+        store(Control::open(&place.path()?)?, &imported.toml, console)?;
     }
     Ok(())
 }
