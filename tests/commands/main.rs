@@ -20,6 +20,7 @@ mod fetching;
 mod import;
 mod info_formats;
 mod job_scripts;
+mod labels;
 mod languages;
 mod licences;
 mod lifetimes;

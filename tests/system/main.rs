@@ -21,6 +21,7 @@ mod gridengine_cell;
 mod info_formats;
 mod input_room;
 mod install;
+mod labels;
 mod language_corpus;
 mod licence_corpus;
 mod manuals;
