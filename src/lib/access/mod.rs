@@ -2,6 +2,7 @@
 //! what is known of the caller.
 
 mod admission;
+pub mod labels;
 
 use std::collections::BTreeSet;
 
@@ -39,6 +40,7 @@ impl Person {
             McsPlugin::User => vec![self.name.clone()],
             McsPlugin::Group => listed.filter(|it| self.groups.contains(it)).cloned().collect(),
             McsPlugin::Account => self.accounts(config).map(Into::into).collect(),
+            McsPlugin::Script => self.scripted_labels.clone(),
         }
     }
 }

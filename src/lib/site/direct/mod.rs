@@ -5,6 +5,7 @@ mod act;
 mod aftercare;
 mod bounds;
 mod inspect;
+mod labels;
 mod list;
 mod nodes;
 mod onlooker;

@@ -43,6 +43,7 @@ impl Direct {
                     .extend(view.get(id.job)?.filter(|job| rights.sees(&job.class)).and(Some(id)));
             }
             // It would say whose jobs those are.
+            node.owner.take_if(|it| node.jobs.is_empty() && !rights.controls_job(it));
             node.label.take_if(|it| node.jobs.is_empty() && !rights.sees_label(Some(it)));
         }
         Ok(nodes)
@@ -56,7 +57,7 @@ impl Direct {
             for (attempt, task) in job.live_attempts().filter(|(_, task)| !task.is_assigned()) {
                 let Some(on) = task.placement().filter(|on| on.batch.is_none()) else { continue };
                 let node = scheduler.find_node(&on.node).unwrap_or(0);
-                scheduler.book(attempt, &job.class.shape, &Spot::of(&job.class, on, node), None);
+                scheduler.book(attempt, &job.class, &Spot::of(&job.class, on, node), None);
                 if task.state == State::Suspended {
                     scheduler.suspend(attempt, node, false, None);
                 }
@@ -84,7 +85,7 @@ impl Direct {
 }
 
 pub(super) fn node_row(load: NodeLoad) -> NodeRow {
-    let NodeLoad { spec, free, jobs, drained, worker, fault, cgroup } = load;
+    let NodeLoad { spec, free, jobs, drained, worker, fault, cgroup, label, owner, .. } = load;
     let state = match (&fault, &drained) {
         (Some(_), _) => "down",
         (_, Some(_)) if jobs.is_empty() => "drained",
@@ -104,7 +105,8 @@ pub(super) fn node_row(load: NodeLoad) -> NodeRow {
         gpus_used: ((spec.gpus.len() as f64 - free.gpu_count()) * 1000.0).round() / 1000.0,
         name: spec.name,
         gpu_ids: spec.gpus,
-        label: None,
+        label,
+        owner,
         jobs,
         pid: worker,
         cgroup,

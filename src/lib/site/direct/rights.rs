@@ -20,7 +20,7 @@ const GROUPS_LIFETIME: Duration = Duration::from_secs(10);
 static GROUPS: Mutex<BTreeMap<String, (Vec<String>, Instant)>> = Mutex::new(BTreeMap::new());
 
 /// The lock is not held during a look-up, which a directory service may drag out.
-fn groups_of(account: &str) -> Result<Vec<String>> {
+pub(super) fn groups_of(account: &str) -> Result<Vec<String>> {
     let known = || GROUPS.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some((groups, _)) = known().get(account).filter(|it| it.1.elapsed() < GROUPS_LIFETIME) {
         return Ok(groups.clone());
@@ -49,7 +49,9 @@ impl Direct {
         let (name, is_administrator) = (self.caller.identity.clone(), self.is_administrator());
         let groups =
             if config.names_groups() { groups_of(&self.caller.account)? } else { Vec::new() };
-        Ok(Rights::of(Person { name, groups, is_administrator, ..Person::default() }, config))
+        let scripted_labels =
+            if is_administrator { Vec::new() } else { super::labels::for_privacy(config, &name) };
+        Ok(Rights::of(Person { name, groups, is_administrator, scripted_labels }, config))
     }
 
     /// Sets `self.rights` for a request, and refuses one that they do not cover. There is no
