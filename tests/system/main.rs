@@ -13,6 +13,7 @@ mod cgroups;
 mod contest;
 mod copy_commands;
 mod estate;
+mod fair_share;
 mod fixtures;
 mod full_disk;
 mod gres_unit;

@@ -3,6 +3,7 @@
 mod batch;
 mod charter;
 mod export;
+mod fair;
 mod info;
 mod limit;
 mod mcs;
@@ -27,6 +28,7 @@ use serde::{Deserialize, Serialize};
 pub use batch::{Backend, MemoryPer, MemoryUnit, Rate};
 pub use charter::Charter;
 pub use export::{Export, RecordFormat};
+pub use fair::{FairShare, UserLimits};
 pub use info::{Benchmarks, Info};
 pub use limit::{Consumers, Limit};
 pub use mcs::{Mcs, McsParameters, McsPlugin, PrivateData};
@@ -77,6 +79,8 @@ pub struct Config {
     pub operators: People,
     pub account: BTreeMap<String, Account>,
     pub user: BTreeMap<String, User>,
+    pub per_user: UserLimits,
+    pub fair_share: FairShare,
     pub node: Node,
     pub nodes: BTreeMap<String, Part>,
     pub socket: Socket,
@@ -122,6 +126,8 @@ impl Default for Config {
             operators: People::default(),
             account: BTreeMap::new(),
             user: BTreeMap::new(),
+            per_user: UserLimits::default(),
+            fair_share: FairShare::default(),
             node: Node::default(),
             nodes: BTreeMap::new(),
             socket: Socket::default(),
@@ -205,6 +211,7 @@ impl Config {
                 .with_context(|| format!("default_rtes: {default:.80?}"))?;
         }
         ensure!(self.rte_timeout.0 > 0, "rte_timeout must be at least 1s");
+        ensure!(self.fair_share.half_life.0 > 0, "[fair_share]: half_life must be at least 1s");
         let scripts = self.resource.values().map(|resource| &resource.script);
         let paths = [&self.pool, &self.elim_dir, &self.policy_file].into_iter().chain(scripts);
         for path in paths.flatten().chain(self.rte_dirs.iter().flatten()) {

@@ -1,5 +1,7 @@
 //! Lists of people, `[account.NAME]` and `[user.NAME]`.
 
+use std::num::NonZeroU32;
+
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -25,12 +27,18 @@ impl People {
 #[serde(default, deny_unknown_fields)]
 pub struct Account {
     pub members: People,
+    pub shares: Option<NonZeroU32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct User {
     pub default_account: Option<String>,
+    /// Within each of their accounts.
+    pub shares: Option<NonZeroU32>,
+    pub max_running: Option<u32>,
+    pub max_running_cores: Option<u32>,
+    pub max_waiting: Option<u32>,
 }
 
 impl Config {

@@ -8,6 +8,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::Control;
+use crate::job::Digest;
 use crate::sys::channel::Channel;
 use crate::sys::files::{self, PathContext};
 use crate::sys::lock::Lock;
@@ -43,6 +44,15 @@ impl Control {
     /// Whether a manager runs, or is being started.
     pub fn has_manager(&self) -> Result<bool> {
         Lock::is_held(&self.manager_lock_path())
+    }
+
+    /// Taken by whoever adds to the waiting jobs of an owner who may have only so many.
+    pub fn lock_line_of(&self, owner: &str) -> Result<Lock> {
+        let path = self.root.join(format!("run/line-{}.lock", Digest::of(owner.as_bytes())));
+        if !files::parent(&path).exists() {
+            self.make_directories()?;
+        }
+        Lock::wait(&path)
     }
 
     pub fn manager_socket(&self) -> PathBuf {

@@ -13,11 +13,12 @@ use super::engine::{Engine, Order};
 use super::launch::Launcher;
 use super::link::Link;
 use super::local::{Contact, LocalWorker};
+use super::recall::Recall;
 use crate::config::{Config, Limit};
 use crate::control::{ALL_JOBS, Control, JOBS_PER_GROUP, Journal, Position, Switches, View};
 use crate::job::{AttemptId, Cause, Event, Job, Outcome};
 use crate::pool::Update;
-use crate::schedule::{NodeIndex, NodeSpec, Scheduler, Situation};
+use crate::schedule::{NodeIndex, NodeSpec, Scheduler, ShareRow, Shares, Situation};
 use crate::sys;
 use crate::wire::worker::{Begun, Report, ToWorker};
 
@@ -38,6 +39,8 @@ pub struct Core {
     locals: Vec<LocalWorker>,
     couriers: Couriers,
     carrier: Carrier,
+    /// Until past usage has been read.
+    recall: Option<Recall>,
     pub switches: Switches,
     /// As the control directory has them.
     job_limits: Vec<Limit>,
@@ -71,6 +74,8 @@ impl Core {
         drop(journal.lock()?);
         let view = control.sound_view(ALL_JOBS)?;
         let mut scheduler = Scheduler::new(config);
+        let keeps_shares = config.keeps_shares(control.estate().is_some());
+        scheduler.shares = keeps_shares.then(|| Shares::new(config, sys::now()));
         let hosts = nodes.iter().map(|node| {
             let names = [sys::host::name(), node.name.clone()].into_iter().dedup();
             (scheduler.add_node(node.clone()), names.collect())
@@ -97,6 +102,9 @@ impl Core {
             locals: nodes.iter().map(local).collect(),
             couriers,
             carrier: Carrier::start(control, config, waker)?,
+            recall: keeps_shares
+                .then(|| Recall::start(control, config, position.seq, waker))
+                .transpose()?,
             switches: control.switches()?,
             job_limits,
             disk_full: false,
@@ -124,6 +132,13 @@ impl Core {
     }
 
     pub fn turn(&mut self, updates: impl Iterator<Item = Update>) -> Result<()> {
+        if let Some(shares) = &mut self.engine.scheduler.shares {
+            shares.advance(sys::now());
+            if let Some(history) = self.recall.as_ref().and_then(Recall::take) {
+                shares.recall(history);
+                self.recall = None;
+            }
+        }
         let Core { control, journal, engine, position, launcher, .. } = self;
         let mut observe = |engine: &mut Engine, to: Position| -> Result<()> {
             let mut archive = archive(control);
@@ -303,6 +318,12 @@ impl Core {
     pub fn if_nothing_is_new(&mut self, leave: impl FnOnce()) -> Result<bool> {
         let locked = self.journal.lock()?;
         Ok((locked.head().seq == self.position.seq).then(leave).is_some())
+    }
+
+    /// None until past usage has been read.
+    pub fn shares(&self) -> Option<Vec<ShareRow>> {
+        let rows = || self.engine.scheduler.shares.iter().flat_map(Shares::rows).collect();
+        self.recall.is_none().then(rows)
     }
 
     pub fn situation(&self) -> Situation {

@@ -16,6 +16,7 @@ mod link;
 mod local;
 mod logging;
 mod post;
+mod recall;
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
@@ -273,6 +274,11 @@ impl Manager {
                 client.wants_situation = true;
                 return None;
             }
+            (Ask::Shares, Ok(core)) => return Some(Answer::Shares(core.shares())),
+            (Ask::Waiting(owner), Ok(core)) => {
+                return Some(Answer::Waiting(core.engine.waiting(&owner, crate::sys::now())));
+            }
+            (Ask::Shares | Ask::Waiting(_), Err(why)) => return Some(Answer::Refused(why.clone())),
             (Ask::Watch(ids), Ok(core)) => {
                 client.watch(ids, &core.engine, core.position.seq);
                 // What can be written while the job runs need not be waited for at its end.

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::room::Room;
-use super::{FetchWaits, NodeSpec};
+use super::{Cap, FetchWaits, NodeSpec};
 use crate::config::{Limit, Queue};
 use crate::job::units::{show_megabytes, show_seconds};
 use crate::job::{Class, Condition, Gate, Job, JobId, Relation, Shape, State, Task, Time, counted};
@@ -99,6 +99,9 @@ pub struct Situation {
     pub paused: bool,
     pub disk_full: bool,
     pub first_in_line: Option<u64>,
+    /// By user.
+    #[serde(default)]
+    pub caps: BTreeMap<String, Cap>,
     pub nodes: Vec<NodeLoad>,
     pub queues: BTreeMap<String, QueueLoad>,
     /// The pool's limits on all jobs, which decide what a job asks of it.

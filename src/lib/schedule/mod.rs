@@ -1,8 +1,10 @@
-//! Deciding what starts next: priority then age, with backfill that cannot starve a large job.
+//! Deciding what starts next: priority, fair share and age, with backfill that cannot starve a
+//! large job.
 //!
 //! Nothing here does I/O or reads a clock. A pass looks at the first job of each group of like
 //! jobs, never at all that wait.
 
+mod caps;
 mod explain;
 mod line;
 mod lots;
@@ -10,22 +12,28 @@ mod node;
 mod peers;
 mod queue;
 mod room;
+mod shares;
+mod walk;
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
+pub use caps::Cap;
 pub use explain::{BatchLoad, NodeLoad, QueueLoad, SharedWait, Situation, explain_own_wait};
 pub use line::Rank;
 pub use lots::{Allowance, Lot};
 pub use node::NodeSpec;
 pub use peers::{FetchWaits, Peers};
+pub use shares::{Decay, History, ShareRow, Shares, Standing};
 
 use crate::config::Config;
 use crate::job::{AttemptId, Class, Placement, Shape, Time};
 use lots::Fit;
 use node::{Node, Reservation};
 use queue::Queue;
+use shares::Party;
+use walk::Walk;
 
 /// How many blocked groups a pass looks past before it gives up on backfill.
 const BACKFILL_DEPTH: usize = 1000;
@@ -41,12 +49,18 @@ pub struct Scheduler {
     /// Suspended attempts that want their cores back. They go before anything that waits.
     continuing: BTreeMap<(AttemptId, NodeIndex), Option<Lot>>,
     bookings_made: u64,
+    /// None on a personal site. It must be set before any job is enqueued.
+    pub shares: Option<Shares>,
+    /// The large jobs that keep their turn, the longest waiting first.
+    promises: Vec<(Party, Rank)>,
+    /// A node has got room back since the last pass.
+    has_freed: bool,
 }
 
 /// What has been learned so far in one walk down the line.
 pub struct Pass {
     now: Time,
-    from: Bound<Rank>,
+    walk: Walk,
     blocked: usize,
     reservations: Vec<(NodeIndex, Reservation)>,
     reserved_slots: BTreeMap<Arc<str>, u32>,
@@ -124,13 +138,16 @@ impl Scheduler {
     }
 
     pub fn enqueue(&mut self, job: u64, priority: i32, class: &Class, lot: Option<Lot>) {
+        let party = self.party_of(class);
         let queue = self.line_of(class);
-        queue.line.insert(queue.rank(job, priority), class, lot);
+        queue.line.insert(party, queue.rank(job, priority), class, lot);
     }
 
     pub fn dequeue(&mut self, job: u64, priority: i32, class: &Class, lot: Option<Lot>) {
+        let party = self.party_of(class);
+        self.promises.retain(|(_, rank)| rank.job != job);
         if let Some(queue) = self.queues.get_mut(&class.queue) {
-            queue.line.remove(queue.rank(job, priority), class, lot);
+            queue.line.remove(party, queue.rank(job, priority), class, lot);
         }
     }
 
@@ -138,10 +155,13 @@ impl Scheduler {
     pub fn is_outranked(&self, job: u64, priority: i32, class: &Class) -> bool {
         let Some(own) = self.queues.get(&class.queue) else { return true };
         let rank = own.rank(job, priority);
+        if let Some(shares) = &self.shares {
+            return !self.continuing.is_empty() || self.is_anothers_turn(shares, rank, class);
+        }
         let rivals = self.local_contenders().chain([own]);
         !self.continuing.is_empty()
             || rivals
-                .filter_map(|queue| queue.line.next(Bound::Unbounded))
+                .filter_map(|queue| queue.line.next(0, Bound::Unbounded))
                 .any(|head| head.0 < rank)
     }
 
@@ -149,7 +169,9 @@ impl Scheduler {
     /// in the queue's count. It also restores the bookings of attempts that are running already,
     /// which is why it cannot refuse.
     pub fn book(&mut self, attempt: AttemptId, shape: &Shape, spot: &Spot, ends: Option<Time>) {
+        let had_freed = self.has_freed;
         let is_new = !self.release(attempt, spot.node);
+        self.has_freed = had_freed;
         self.bookings_made += 1;
         self.queues.entry(spot.queue.clone()).or_default().running += 1;
         let node = &mut self.nodes[spot.node];
@@ -160,6 +182,10 @@ impl Scheduler {
     /// False if it had nothing booked.
     pub fn release(&mut self, attempt: AttemptId, node: NodeIndex) -> bool {
         self.continuing.remove(&(attempt, node));
+        if let Some(shares) = &mut self.shares {
+            shares.release(attempt);
+            self.has_freed |= !self.nodes[node].is_outlet;
+        }
         let queue = self.nodes[node].release(attempt).and_then(|it| self.queues.get_mut(&it));
         queue.map(|queue| queue.running -= 1).is_some()
     }
@@ -188,7 +214,7 @@ impl Scheduler {
     ) -> (Pass, Vec<(AttemptId, NodeIndex, Option<Lot>)>) {
         let mut pass = Pass {
             now,
-            from: Bound::Unbounded,
+            walk: Walk::new(std::mem::take(&mut self.has_freed)),
             blocked: 0,
             reservations: Vec::new(),
             reserved_slots: BTreeMap::new(),
@@ -218,7 +244,13 @@ impl Scheduler {
     }
 
     /// The next job to start. The caller books it or takes it out of line before asking again.
-    pub fn next(&self, pass: &mut Pass) -> Option<Offer> {
+    pub fn next(&mut self, pass: &mut Pass) -> Option<Offer> {
+        let offer = self.find_offer(pass);
+        self.settle_promises(&mut pass.walk, offer.is_some());
+        offer
+    }
+
+    fn find_offer(&self, pass: &mut Pass) -> Option<Offer> {
         loop {
             let has_room = pass.blocked < BACKFILL_DEPTH
                 && self.open_nodes().any(|(_, node)| node.has_a_free_core());
@@ -231,11 +263,9 @@ impl Scheduler {
                 self.members(entry).take_while(is_passable).filter(takes)
             };
             let heads = self.queues.iter().filter(|entry| takers(*entry).next().is_some());
-            let ((rank, shape, lot), entry) = heads
-                .filter_map(|entry| Some((entry.1.line.next(pass.from)?, entry)))
-                .min_by_key(|((rank, ..), _)| *rank)?;
+            let ((rank, shape, lot), entry) = self.next_head(&mut pass.walk, heads)?;
             let takers = takers(entry);
-            pass.from = Bound::Excluded(rank);
+            pass.walk.cursor.from = Bound::Excluded(rank);
             let allowance = lot.map(|lot| pass.allowances.get(&lot).copied().ok_or(lot));
             if let Some(Err(lot)) = allowance {
                 // However many wait for the pool, they hide no job that does not.
@@ -250,15 +280,26 @@ impl Scheduler {
                 && let Some(spot) =
                     self.place(takers.clone(), shape, pass.now, &mut pass.reservations)
             {
-                pass.from = Bound::Included(rank);
+                pass.walk.cursor.from = Bound::Included(rank);
+                pass.walk.may_promise &= self.is_outlet(spot.node);
                 lot.into_iter().for_each(|lot| pass.use_offer(lot));
                 return Some(Offer { job: rank.job, spot, lot });
             }
             let Some((local, _)) = takers.clone().find(|(_, it)| it.is_local()) else { continue };
             pass.blocked += 1;
+            pass.walk.cursor.blocked += 1;
             if pass.reservations.len() < MAX_RESERVATIONS
                 && let Some(reservation) = self.reserve(shape, pass.now)
             {
+                // It had the turn if a small job in its place would have started.
+                let small = Shape { cores: 1, ..Shape::default() };
+                if pass.walk.may_promise
+                    && self
+                        .place(takers, &small, pass.now, &mut pass.reservations.clone())
+                        .is_some()
+                {
+                    pass.walk.promise(rank);
+                }
                 pass.reservations.push(reservation);
                 *pass.reserved_slots.entry(local.clone()).or_default() += 1;
             }
@@ -299,8 +340,6 @@ impl Scheduler {
 
     /// What [`Situation::explain`] needs; the caller adds what it knows of workers and switches.
     pub fn situation(&self) -> Situation {
-        let heads = self.local_contenders();
-        let first = heads.filter_map(|queue| queue.line.next(Bound::Unbounded)).map(|head| head.0);
         let queues = self.queues.iter().filter_map(|(name, queue)| {
             let (settings, running) = (queue.settings.as_ref()?, queue.running);
             let batch = settings.is_batch().then(|| BatchLoad::idle(settings));
@@ -312,7 +351,8 @@ impl Scheduler {
         Situation {
             paused: false,
             disk_full: false,
-            first_in_line: first.min().map(|rank| rank.job),
+            first_in_line: self.first_in_line(),
+            caps: self.caps(),
             nodes: self.nodes.iter().filter(|node| !node.is_outlet).map(Node::load).collect(),
             queues: queues.collect(),
             job_limits: Vec::new(),

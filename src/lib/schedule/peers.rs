@@ -12,7 +12,7 @@ use crate::job::{Class, Job, Shape, Terms};
 pub struct Peers {
     pub owner: Arc<str>,
     queue: Arc<str>,
-    account: Option<Arc<str>>,
+    pub account: Option<Arc<str>>,
     shape: Shape,
     terms: Option<Arc<Terms>>,
     /// Each array has a bound of its own.

@@ -3,7 +3,6 @@
 //! An outlet is a node that stands for a batch system. Each job takes one of its cores, whatever
 //! the job's size, and it has as many as the queue may hand over.
 
-use std::ops::Bound;
 use std::sync::Arc;
 
 use itertools::Either;
@@ -41,7 +40,7 @@ impl Queue {
     }
 
     pub fn rank(&self, job: u64, priority: i32) -> Rank {
-        Rank::new(priority.saturating_add(self.bonus), job)
+        Rank::in_queue(self.bonus, priority, job)
     }
 }
 
@@ -115,8 +114,7 @@ impl Scheduler {
 
     /// Whether any job waits that could go there.
     pub fn is_wanted(&self, outlet: NodeIndex) -> bool {
-        let mut waiting =
-            self.queues.iter().filter(|it| it.1.line.next(Bound::Unbounded).is_some());
+        let mut waiting = self.queues.iter().filter(|it| !it.1.line.is_empty());
         waiting.any(|entry| self.members(entry).any(|(_, queue)| queue.outlet == Some(outlet)))
     }
 }

@@ -20,6 +20,7 @@ pub use server::Server;
 
 use crate::control::Control;
 use crate::job::{Bytes, Dialect, JobId};
+use crate::schedule::ShareRow;
 use crate::sys::estate::Estate;
 use crate::wire::manager::Progress;
 
@@ -123,6 +124,8 @@ operations! {
     /// All the runtime environments, or the one that a request would get.
     Rtes rtes(wanted: Option<String>) -> RteList;
     Overview overview() -> Overview;
+    /// Each account and then its users, with their shares and usage.
+    Shares shares() -> Vec<ShareRow>;
     /// The site as it is published. It starts no manager.
     Publish publish(needs_id: bool) -> Box<Publication>;
     /// With no reason, resumes the node.

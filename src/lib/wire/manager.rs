@@ -3,12 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Counts, Job, JobId, State};
-use crate::schedule::{NodeSpec, Situation};
+use crate::schedule::{NodeSpec, ShareRow, Situation};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Ask {
     Situation,
+    Shares,
+    /// How many jobs and tasks of this owner wait.
+    Waiting(String),
     /// The site was paused or resumed, or a node drained or resumed.
     ReadSwitches,
     /// The site has begun to use its pool.
@@ -30,6 +33,10 @@ pub enum Answer {
     Done,
     Refused(String),
     Situation(Situation),
+    /// None until past usage has been read.
+    Shares(Option<Vec<ShareRow>>),
+    /// None if the manager keeps no count.
+    Waiting(Option<u64>),
     Progress(Progress),
     /// The manager holds only unfinished jobs; the files know of these.
     NotHeld(Vec<JobId>),

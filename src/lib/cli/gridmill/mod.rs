@@ -9,6 +9,7 @@ mod queues;
 mod rte;
 mod service;
 mod shared;
+mod shares;
 mod status;
 
 use std::io::Write;
@@ -78,6 +79,16 @@ enum Verb {
         /// As for `submit --rte`, without arguments
         name: Option<String>,
         /// Print an object for each runtime environment
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the accounts and their users, with their shares, usage and limits
+    ///
+    /// DUE is the part of the site that the shares give if everybody listed has work, and USED the
+    /// part of all usage. CORE-HOURS is that usage, of which half is forgotten in each half-life.
+    /// A number after a slash is the user's limit, for all their accounts together.
+    Shares {
+        /// Print an object for each line
         #[arg(long)]
         json: bool,
     },
@@ -166,6 +177,7 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         Verb::Login { queue } => init::login(open()?, &queue, console),
         Verb::Queues { json } => queues::queues(open()?, json, console),
         Verb::Rte { name, json } => rte::rte(&mut *arguments.place.open()?, name, json, console),
+        Verb::Shares { json } => shares::shares(&mut *arguments.place.open()?, json, console),
         Verb::Start { at_boot } => match Estate::at(&arguments.place.path()?) {
             Some(estate) => shared::start(&estate, at_boot),
             None => service::start(open()?, at_boot, console),

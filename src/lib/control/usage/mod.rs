@@ -1,5 +1,6 @@
 //! Usage records: one for each attempt that has ended, in a file for each month.
 
+mod decayed;
 mod month;
 mod read;
 mod record;

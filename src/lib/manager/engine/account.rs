@@ -116,7 +116,7 @@ impl Account {
         let ranked = self.demands.by_lot.iter().filter_map(|(lot, demand)| {
             let claims = claims.get(lot).map_or(&[][..], Vec::as_slice);
             let first = claims.iter().map(|(_, claim)| claim.rank).chain(demand.first()).min()?;
-            Some(((demand.resumes.is_none(), first), *lot, demand, claims))
+            Some(((demand.resumes.is_none(), demand.standing, first), *lot, demand, claims))
         });
         let mut stated = ranked.sorted_by_key(|(rank, ..)| *rank).collect_vec();
         if stated.len() > MAX_WANTS {

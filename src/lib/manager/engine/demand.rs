@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::job::{AttemptId, Time};
 use crate::ledger::Ask;
-use crate::schedule::{Lot, Rank};
+use crate::schedule::{Lot, Rank, Standing};
 
 const FIRST_COURTESY_S: u64 = 5;
 /// A rest lasts this many times as long as units were kept in vain.
@@ -49,6 +49,8 @@ pub struct Demand {
     /// With how many tasks of each could start.
     jobs: BTreeMap<Rank, u32>,
     pub count: u64,
+    /// Of its owner, at the last plan.
+    pub standing: Standing,
     /// How many have room.
     pub ready: u32,
     pub courtesy: Option<Courtesy>,
@@ -74,9 +76,11 @@ impl Demands {
         *self.lots.entry((ask.clone(), resumes)).or_insert_with(|| {
             let lot = Lot::nth(self.lots_made);
             self.lots_made += 1;
-            let jobs = BTreeMap::new();
-            self.by_lot
-                .insert(lot, Demand { ask, resumes, jobs, count: 0, ready: 0, courtesy: None });
+            let (jobs, standing) = Default::default();
+            self.by_lot.insert(
+                lot,
+                Demand { ask, resumes, jobs, count: 0, standing, ready: 0, courtesy: None },
+            );
             lot
         })
     }

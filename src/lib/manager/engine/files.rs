@@ -129,7 +129,11 @@ impl Engine {
                     self.movements.turns.enter(peers, rank, stage);
                 }
             }
-            let Some((number, room)) = self.movements.turns.next().filter(|_| may_start) else {
+            let standing = |peers: &Peers, rank| {
+                self.scheduler.standing(&peers.owner, peers.account.as_deref(), rank)
+            };
+            let Some((number, room)) = self.movements.turns.next(standing).filter(|_| may_start)
+            else {
                 return;
             };
             // Its next change brings it back.

@@ -53,6 +53,8 @@ struct Entry {
     lot: Option<Lot>,
     /// When its next task may start, if that is still to come.
     timer: Option<Time>,
+    /// How many of its tasks its owner's count has as waiting.
+    waiting: u32,
 }
 
 /// An attempt that a worker or a batch system has.
@@ -122,6 +124,12 @@ impl Engine {
         self.live.len()
     }
 
+    /// How many of an owner's jobs and tasks wait. None where no shares are kept.
+    pub fn waiting(&mut self, owner: &str, now: Time) -> Option<u64> {
+        self.update_line(now);
+        self.scheduler.shares.as_ref().map(|shares| shares.waiting(owner))
+    }
+
     pub fn next_timer(&self) -> Option<Time> {
         self.timers.first().map(|(time, _)| *time)
     }
@@ -135,7 +143,10 @@ impl Engine {
             self.requested.insert(number);
         }
         self.stale.insert(number);
-        self.jobs.insert(number, Box::new(Entry { job, in_line: None, lot: None, timer: None }));
+        self.jobs.insert(
+            number,
+            Box::new(Entry { job, in_line: None, lot: None, timer: None, waiting: 0 }),
+        );
     }
 
     /// Takes in a record that someone else wrote.
@@ -179,11 +190,18 @@ impl Engine {
         self.touched.insert(change.job);
         if let Some(entry) = self.jobs.get(&change.job) {
             self.gates.note(&entry.job, change.tasks);
+            if let Some(shares) = &mut self.scheduler.shares
+                && let Event::Ended { started, cores, .. } = change.event
+            {
+                let class = &entry.job.class;
+                shares.charge(class, cores.unwrap_or(class.shape.cores), started, change.time);
+            }
         }
     }
 
     /// Draws the consequences of all that has been taken in, and starts what can start.
     pub fn decide(&mut self, now: Time, may_start: bool, archive: Archive) -> Result<()> {
+        self.scheduler.shares.iter_mut().for_each(|shares| shares.advance(now));
         self.serve_requests();
         self.set_intakes();
         self.resting.retain(|_, (until, _)| *until > now);
@@ -302,7 +320,18 @@ impl Engine {
         let (shape, spot) = (job.class.shape, Spot::of(&job.class, on, live.node));
         let ends = details.started.zip(shape.wall_time_s);
         let ends = ends.map(|(started, limit)| started.plus_seconds(limit + details.suspended_s));
+        let (cores, started) = (on.cores.unwrap_or(shape.cores), details.started);
         self.scheduler.book(attempt, &shape, &spot, ends);
+        self.count_against_owner(attempt, cores, started);
+    }
+
+    /// After each booking, whose release undoes it.
+    fn count_against_owner(&mut self, attempt: AttemptId, cores: u32, started: Option<Time>) {
+        if let Some(shares) = &mut self.scheduler.shares
+            && let Some(entry) = self.jobs.get(&attempt.id.job)
+        {
+            shares.hold(attempt, &entry.job.class, cores, started);
+        }
     }
 
     fn forget(&mut self, attempt: AttemptId) {
@@ -382,7 +411,11 @@ impl Engine {
     fn update_line(&mut self, now: Time) {
         while let Some(number) = self.stale.pop_first() {
             let Some(entry) = self.jobs.get_mut(&number) else { continue };
-            let Entry { job, in_line, lot, timer } = &mut **entry;
+            let Entry { job, in_line, lot, timer, waiting } = &mut **entry;
+            if let Some(shares) = &mut self.scheduler.shares {
+                let count = job.counts(None).waiting();
+                shares.recount(&job.class, std::mem::replace(waiting, count), count);
+            }
             let (account, class) = (&mut self.account, &job.class);
             let not_before = account.next_unclaimed(job).map(|(_, time)| time);
             let rests_until = self.resting.get(&number).map_or(Time::ZERO, |(until, _)| *until);

@@ -171,6 +171,7 @@ impl Engine {
             (job.class.shape, self.scheduler.rank(job.number, job.priority, &job.class));
         let ends = shape.wall_time_s.map(|limit| now.plus_seconds(limit));
         self.scheduler.book(attempt, &shape, &spot, ends);
+        self.count_against_owner(attempt, shape.cores, None);
         self.account
             .claims
             .insert(attempt, Claimed { lot, rank, spot, resumes: false, is_sent: false });
@@ -194,6 +195,11 @@ impl Engine {
         let may_ask = |resumes: Option<AttemptId>| may_start || resumes.is_some();
         let has_a_node = self.scheduler.has_an_open_node();
         for demand in self.account.demands.by_lot.values_mut() {
+            // Only here, so that the pool is told the order by which the claims were made.
+            if let Some(first) = demand.first() {
+                let (owner, account) = (&demand.ask.user, &demand.ask.project);
+                demand.standing = self.scheduler.standing(owner, Some(account), first);
+            }
             demand.courtesy.take_if(|_| !has_a_node || !may_ask(demand.resumes));
             let by_courtesy = demand.courtesy.is_some_and(|it| it.is_on(now));
             let room = if demand.resumes.is_some() { 1 } else { free };

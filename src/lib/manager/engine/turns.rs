@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use crate::schedule::{FetchWaits, Peers, Rank};
+use crate::schedule::{FetchWaits, Peers, Rank, Standing};
 
 /// How many tasks fetch at once, not counting those that only wait for a retry.
 const MAX_ACTIVE: usize = 256;
@@ -136,13 +136,16 @@ impl Turns {
     }
 
     /// The job whose turn it is, and how many of its tasks have a place.
-    pub fn next(&mut self) -> Option<(u64, usize)> {
+    pub fn next(&mut self, standing: impl Fn(&Peers, Rank) -> Standing) -> Option<(u64, usize)> {
         self.owners.retain(|_, it| it.places.taken > 0 || !it.heads.is_empty());
         let heads = self
             .owners
             .values()
             .filter_map(|it| Some((it.heads.first()?, it.places.room(self.all))));
-        heads.filter(|(_, room)| *room > 0).min().map(|(rank, room)| (rank.job, room))
+        let heads = heads.filter(|(_, room)| *room > 0).map(|(rank, room)| {
+            (self.jobs.get(&rank.job).map(|(peers, _)| standing(peers, *rank)), rank, room)
+        });
+        heads.min().map(|(_, rank, room)| (rank.job, room))
     }
 
     pub fn waits(&self) -> FetchWaits {
@@ -184,7 +187,11 @@ mod tests {
     /// How many places an owner gets by asking for all.
     fn take_all(turns: &mut Turns, owner: &str, is_resting: bool) -> usize {
         turns.enter(peers(owner), Rank::new(0, 1), Stage::Due);
-        let take = || turns.next().map(|_| turns.take_place(&owner.into(), is_resting));
+        let take = || {
+            turns
+                .next(|_, _| Standing::default())
+                .map(|_| turns.take_place(&owner.into(), is_resting))
+        };
         let count = std::iter::from_fn(take).take(2 * MAX_TAKEN).count();
         turns.leave(1);
         count
@@ -215,7 +222,7 @@ mod tests {
             let is_staged = |job: &u64| {
                 let rank = Rank::new(priority, *job);
                 turns.enter(peers("ann"), rank, Stage::Due);
-                let has_turn = turns.next().is_some();
+                let has_turn = turns.next(|_, _| Standing::default()).is_some();
                 turns.leave(*job);
                 has_turn.then(|| turns.enter(peers("ann"), rank, Stage::Ahead)).is_some()
             };

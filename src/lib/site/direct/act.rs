@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::Direct;
 use super::select::{Chosen, Walk};
@@ -12,6 +12,7 @@ use crate::job::{Change, Event, Job, JobId, Span, State, Task};
 use crate::site::presence::{self, Presence};
 use crate::site::{Acted, Action, Selection};
 use crate::sys::channel::Channel;
+use crate::sys::lock::Lock;
 use crate::sys::{self, wait};
 use crate::wire::worker::{Control, ToWorker};
 
@@ -40,6 +41,9 @@ impl Direct {
             return Ok(acted);
         };
 
+        let _turn = (action == Action::Rerun)
+            .then(|| self.make_room_to_rerun(&chosen, &walk))
+            .transpose()?;
         let mut journal = Journal::open(&self.control)?;
         let mut locked = journal.lock()?;
         self.control.read_journal(walk.position(), locked.head(), &(first..=last), |record| {
@@ -92,6 +96,20 @@ impl Direct {
             }
         }
         Ok(acted)
+    }
+
+    fn make_room_to_rerun(&self, chosen: &BTreeMap<u64, Chosen>, walk: &Walk) -> Result<Vec<Lock>> {
+        // A configuration that cannot be read starts no manager, and refuses no request.
+        let Ok(settings) = self.settings() else { return Ok(Vec::new()) };
+        let plan = Plan { action: Action::Rerun, event: Event::Rerun, walk };
+        let mut more = BTreeMap::new();
+        for Chosen { job, spans, .. } in chosen.values() {
+            let targets = spans.iter().flat_map(|span| plan.targets(job, *span));
+            let ended = targets.flat_map(|it| job.runs(it)).filter(|run| run.2.state.has_ended());
+            *more.entry(&*job.class.owner).or_default() +=
+                ended.map(|run| u64::from(run.1)).sum::<u64>();
+        }
+        self.make_room(&settings.config, more).context("nothing was rerun")
     }
 
     /// A manager tells a job's children as soon as it ends. Without one they still need it.

@@ -41,6 +41,9 @@ impl Rows {
 
     fn explain(&mut self, site: &Direct, class: &Class) -> Arc<str> {
         let situation = self.situation.get_or_insert_with(|| site.situation());
+        if let Some(reason) = situation.as_ref().ok().and_then(|it| it.user_wait(class)) {
+            return reason.into();
+        }
         let ask = situation.as_ref().ok().and_then(|it| Ask::of(class, &it.job_limits));
         let reason =
             self.explained.entry((class.queue.clone(), class.shape, ask)).or_insert_with(|| {
@@ -83,7 +86,7 @@ impl Rows {
         }
     }
 
-    /// What the pool withholds from a task that is to continue, or from the rest of an array.
+    /// What the pool or a limit withholds from a task that is to continue, or from the rest of an array.
     fn explain_pool(&mut self, site: &Direct, job: &Job, index: Option<u32>) -> Option<Arc<str>> {
         let (id, task) = job.leading_task(index.map(Span::one))?;
         let has_more = index.is_none() && job.next_attempt().is_some_and(|(_, at)| at <= self.now);
@@ -92,6 +95,9 @@ impl Rows {
             return None;
         }
         let situation = self.situation.get_or_insert_with(|| site.situation()).as_ref().ok()?;
+        if let Some(reason) = situation.user_wait(&job.class).filter(|_| resumes.is_none()) {
+            return Some(format!("the next task waits: {reason}").into());
+        }
         let whose = if resumes.is_some() { "to continue, it" } else { "the next task" };
         Some(format!("{whose} {}", situation.shared_wait(&job.class, resumes)?).into())
     }
@@ -133,7 +139,8 @@ impl Rows {
             reason => reason,
         };
         let on = task.placement().filter(|_| array.is_none() && (task.live || !state.is_waiting()));
-        let asks = self.reasons && task.live && class.terms.is_some();
+        let may_be_capped = array.is_some() && site.control.estate().is_some();
+        let asks = self.reasons && task.live && (class.terms.is_some() || may_be_capped);
         let reason = asks.then(|| self.explain_pool(site, job, index)).flatten().or(reason);
         let details = task.details.as_deref().filter(|_| !state.is_waiting());
         let (started, ended) = match array {

@@ -14,6 +14,7 @@ mod rights;
 mod route;
 mod rte;
 mod select;
+mod shares;
 mod submit;
 mod watch;
 

@@ -53,7 +53,9 @@ impl Direct {
         if jobs.iter().any(|job| job.description.lifetime_s.is_some()) {
             self.control.expect_lifetimes().context("nothing was submitted")?;
         }
+        let turn = self.admit_to_line(&settings.config, &jobs).context("nothing was submitted")?;
         let jobs = self.commit(jobs, blobs).context("nothing was submitted")?;
+        drop(turn);
 
         self.large_submission = (jobs.end - jobs.start >= LARGE_SUBMISSION).then_some(jobs.end);
         let mut warnings =

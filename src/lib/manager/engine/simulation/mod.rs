@@ -1,5 +1,6 @@
 //! The engine under seeded schedules of requests, delays, and crashes of manager and worker.
 
+mod fair;
 mod pool;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -10,7 +11,7 @@ use super::{Engine, Order};
 use crate::config::Config;
 use crate::job::{AttemptId, Cause, Change, Event, Job, JobId, Outcome, State, Time, sample};
 use crate::ledger;
-use crate::schedule::{NodeSpec, Scheduler};
+use crate::schedule::{NodeSpec, Scheduler, Shares};
 use crate::wire::worker::{Begun, Control, FromWorker, Hello, Report, Spool};
 
 const CORES: u32 = 3;
@@ -37,6 +38,8 @@ struct World {
     greeted: bool,
     worker: Worker,
     pool: pool::Pool,
+    /// Of a site with several users.
+    shared: Option<Config>,
     /// Every attempt that has really run, with how it ended if anyone saw that.
     ran: BTreeMap<AttemptId, Option<Option<Cause>>>,
 }
@@ -81,7 +84,11 @@ impl World {
             },
         ];
         fields.extend(choices.into_iter().filter(|_| random.bool()));
-        self.commit(sample::submission(number, &fields.join(",")));
+        let mut accepted = sample::accepted(&fields.join(","));
+        if self.shared.is_some() {
+            accepted.owner = format!("user{}", random.u8(..3));
+        }
+        self.commit(sample::change(number, Event::Submitted(accepted.into())));
     }
 
     fn request(&mut self, random: &mut Rng) {
@@ -107,6 +114,7 @@ impl World {
     /// Loads an engine from what is durable, and links it to the worker.
     fn restart_manager(&mut self) {
         let mut scheduler = Scheduler::new(&Config::default());
+        scheduler.shares = self.shared.as_ref().map(|it| Shares::new(it, self.now));
         scheduler.add_node(NodeSpec {
             name: "n".into(),
             cores: CORES,
@@ -284,10 +292,12 @@ impl World {
 #[test]
 fn no_attempt_runs_twice_no_result_is_invented_and_every_job_ends() {
     let mut followers = 0;
-    for seed in 0..60 {
+    for seed in 0..90 {
         let (random, world) = (&mut Rng::with_seed(seed), &mut World::default());
         // A job that is suspended as it ends may pass its lent cores on, so only calm runs count cores.
         let with_requests = seed % 2 == 0;
+        let limits = "[user.user0]\nmax_running = 1\n[user.user1]\nmax_running_cores = 3";
+        world.shared = (seed >= 60).then(|| Config::parse(limits, "").unwrap());
         world.restart_manager();
         for _ in 0..600 {
             world.now = world.now.plus_seconds((random.u8(..8) == 0).into());
@@ -335,6 +345,12 @@ fn no_attempt_runs_twice_no_result_is_invented_and_every_job_ends() {
         assert!(!world.pool.ledger.is_engaged("own"), "seed {seed}");
         let load = world.engine.scheduler.situation().nodes.remove(0);
         assert_eq!((load.free.cores, load.jobs.len()), (CORES.into(), 0), "seed {seed}");
+        let rows = world.engine.scheduler.shares.iter().flat_map(Shares::rows);
+        assert_eq!(
+            rows.map(|it| it.running + it.cores + it.waiting).sum::<u64>(),
+            0,
+            "seed {seed}"
+        );
         followers += world
             .journal
             .iter()

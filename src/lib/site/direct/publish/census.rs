@@ -110,6 +110,9 @@ impl Census {
             _ if task.is_preparable() => Wait::Own("waits its turn to fetch its inputs"),
             _ if task.live => Wait::Own("next in line on its node"),
             _ if is_throttled() => Wait::Own("its array runs as many tasks as it may"),
+            (_, Some(situation)) if situation.user_wait(class).is_some() => {
+                Wait::Own("its owner runs as much as one user may")
+            }
             (_, Some(situation)) => {
                 let key = (class.queue.clone(), class.shape, Ask::of(class, &situation.job_limits));
                 Wait::Explained(
