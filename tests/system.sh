@@ -10,6 +10,7 @@ packages=(
     util-linux zsh
     busybox-static environment-modules
     chromium fonts-inter
+    python3-dirq
     curl libnginx-mod-http-dav-ext nginx openssl
     gfal2-plugin-file gfal2-plugin-xrootd gfal2-util-scripts xrootd-client xrootd-server
     glue-schema ldap-utils libxml2-utils prometheus slapd
