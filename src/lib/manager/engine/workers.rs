@@ -108,6 +108,8 @@ impl Engine {
 
     /// A report on an attempt that is not live is stale, and changes nothing.
     pub fn end(&mut self, report: Report, now: Time) {
+        // Usage is charged only up to the time that the shares have reached.
+        self.scheduler.shares.iter_mut().for_each(|shares| shares.advance(now));
         let Report { attempt, started, ended, outcome } = report;
         let job = self.job(attempt.id.job);
         if let Some(change) = job.and_then(|job| job.conclude(attempt, started, ended, outcome)) {
