@@ -3,6 +3,7 @@
 mod batch;
 mod charter;
 mod export;
+mod fair;
 mod info;
 mod limit;
 mod mcs;
@@ -28,6 +29,7 @@ use serde::{Deserialize, Serialize};
 pub use batch::{Backend, MemoryPer, MemoryUnit, Rate};
 pub use charter::Charter;
 pub use export::{Export, PathType, RecordFormat};
+pub use fair::{FairShare, UserLimits};
 pub use info::{Benchmarks, Info};
 pub use limit::{Consumers, Limit};
 pub use mcs::{Mcs, McsParameters, McsPlugin, McsSelect, PrivateData};
@@ -81,6 +83,8 @@ pub struct Config {
     pub max_user_priority: i32,
     pub account: BTreeMap<String, Account>,
     pub user: BTreeMap<String, User>,
+    pub per_user: UserLimits,
+    pub fair_share: FairShare,
     pub node: Node,
     pub nodes: BTreeMap<String, Part>,
     pub socket: Socket,
@@ -127,6 +131,8 @@ impl Default for Config {
             max_user_priority: 0,
             account: BTreeMap::new(),
             user: BTreeMap::new(),
+            per_user: UserLimits::default(),
+            fair_share: FairShare::default(),
             node: Node::default(),
             nodes: BTreeMap::new(),
             socket: Socket::default(),
@@ -214,6 +220,7 @@ impl Config {
                 .with_context(|| format!("default_rtes: {default:.80?}"))?;
         }
         ensure!(self.rte_timeout.0 > 0, "rte_timeout must be at least 1s");
+        ensure!(self.fair_share.half_life.0 > 0, "[fair_share]: half_life must be at least 1s");
         let scripts = self.resource.values().map(|resource| &resource.script);
         let paths = [&self.pool, &self.elim_dir, &self.policy_file].into_iter().chain(scripts);
         for path in paths.flatten().chain(self.rte_dirs.iter().flatten()) {

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::room::Room;
-use super::{FetchWaits, NodeSpec, company};
+use super::{Cap, FetchWaits, NodeSpec, company};
 use crate::config::{Limit, PrivateData, Queue};
 use crate::job::units::{show_megabytes, show_seconds};
 use crate::job::{
@@ -127,6 +127,9 @@ pub struct Situation {
     pub first_in_line: Option<u64>,
     /// Whose that job is. It is named only to its like.
     pub first_tenant: Option<Tenant>,
+    /// By user.
+    #[serde(default)]
+    pub caps: BTreeMap<String, Cap>,
     pub nodes: Vec<NodeLoad>,
     pub queues: BTreeMap<String, QueueLoad>,
     /// The pool's limits on all jobs, which decide what a job asks of it.

@@ -18,6 +18,7 @@ mod rights;
 mod route;
 mod rte;
 mod select;
+mod shares;
 mod submit;
 mod watch;
 
