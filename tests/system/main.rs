@@ -29,6 +29,7 @@ mod pool;
 mod runtime_environments;
 mod s3;
 mod script_corpus;
+mod shared_batch;
 mod shared_file_system;
 mod shared_site;
 mod slapd;

@@ -1,9 +1,14 @@
 //! The scripts that a courier runs on the front end. Each fails only if it could not be run.
 
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
+use nix::fcntl::OFlag;
 
 use super::parcel::Parcel;
 use super::record::{FENCE, Record};
@@ -13,10 +18,11 @@ use super::systems::{Answer, Sighting};
 use super::wrapper;
 use crate::config::Backend;
 use crate::job::Handover;
-use crate::sys::files;
+use crate::sys::files::{self, PathContext};
 
 /// Few enough to fit on any command line.
 const NAMES_PER_COMMAND: usize = 200;
+const MAX_RECORD_BYTES: u64 = 4 << 20;
 /// Prints a file with no process started for it.
 const PRINT: &str = r#"gm_print() { [ -e "$1" ] && while IFS= read -r gm_line; do printf '%s\n' "$gm_line"; done <"$1"; }"#;
 
@@ -128,10 +134,18 @@ impl Look {
 /// The record, if there is one, and the end of what the batch system captured of the wrapper.
 pub type Sight = (Option<Record>, String);
 
+/// Its job can put anything in its place, such as a pipe or a link to a device.
+fn read_record(path: &Path) -> Result<Option<Vec<u8>>> {
+    let opened = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path);
+    let mut text = Vec::new();
+    let read = opened.and_then(|file| file.take(MAX_RECORD_BYTES).read_to_end(&mut text));
+    Ok(files::optional(read).cannot("read", path)?.map(|_| text))
+}
+
 pub fn look(session: &Session, looks: &[Look]) -> Result<Vec<Sight>> {
     if session.login.is_none() && looks.iter().all(Look::is_plain) {
         let read = |look: &Look| {
-            let text = files::read_optional(&session.directory.join(look.name("run")))?;
+            let text = read_record(&session.directory.join(look.name("run")))?;
             Ok((text.map(|text| Record::parse(&text)), String::new()))
         };
         return looks.iter().map(read).collect();

@@ -52,6 +52,11 @@ impl Pace {
         Pace { rate, group: 1, next: Instant::now() }
     }
 
+    /// For one that only keeps the rate, and so has nothing to learn.
+    pub fn steady(rate: Option<Rate>) -> Pace {
+        Pace { group: LARGEST_GROUP, ..Pace::new(rate) }
+    }
+
     fn group(&self) -> u32 {
         let by_rate = |rate: Rate| (rate.per_second() * GROUP_TIME.as_secs_f64() / 4.0) as u32;
         self.group.min(self.rate.map_or(u32::MAX, by_rate)).max(1)

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 use super::systems::{self, Request};
 use crate::config::Queue;
@@ -13,6 +14,7 @@ use crate::wire::worker::{Program, Start};
 /// Stands for the name of the node in paths and variables, until the job has one.
 pub const NODE: &str = "\0";
 
+#[derive(Serialize, Deserialize)]
 pub struct Parcel {
     pub job: Arc<Accepted>,
     pub program: Arc<Program>,
@@ -25,6 +27,7 @@ pub struct Parcel {
 }
 
 /// For a job that runs in a copy of its own directory.
+#[derive(Serialize, Deserialize)]
 pub struct Away {
     pub home: Bytes,
     /// The names that are copied back, if they exist.

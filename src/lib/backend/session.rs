@@ -9,10 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
-use super::Home;
 use super::frontend::{Frontend, Transcript};
 use super::shell::{Code, Reply, is_variable_name};
 use super::systems::{self, System};
+use super::{Actor, Home};
 use crate::sys::files;
 
 /// How long NFS may hide a change, with some to spare, and how long a disk of one's own does.
@@ -43,6 +43,19 @@ const LOGIN_VARIABLES: [&str; 9] = [
 ];
 /// Given on its input, which every kind of shell reads as a login shell. `env -0` is not everywhere.
 const PRINT_LOGIN_ENVIRONMENT: &str = r#"printf '%s\n' "exec awk 'BEGIN { for (name in ENVIRON) { print \"\"; print \"$gm_mark-\" name \"=\" ENVIRON[name] } }'" | "${SHELL:-/bin/sh}" -l"#;
+
+/// Makes and enters `$2`, in a `$1` that other users may share. Whoever could plant, replace or
+/// write it could run anything as this user.
+const MAKE_AMONG_OTHERS: &str = r#"gm_make() {
+    gm_me=$(id -u)
+    [ -n "$(find "$1/." -prune \( -user 0 -o -user "$gm_me" \) \( -perm -1000 -o ! -perm -020 ! -perm -002 \))" ] ||
+        { echo "$1 must be a directory of root's, with mode 1777 if others can write it" >&2; return 1; }
+    mkdir -p "$2" || return
+    [ -n "$(find "$2" -prune -type d -user "$gm_me" ! -perm -020 ! -perm -002)" ] ||
+        { echo "it is not a directory that belongs to $(id -un) alone; have it removed" >&2; return 1; }
+    cd "$2"
+}
+umask 077; "#;
 
 pub type Variables = Vec<(OsString, OsString)>;
 
@@ -92,20 +105,34 @@ pub fn login_environment(frontend: &Frontend) -> Result<Variables> {
     Ok(variables)
 }
 
+/// The queue's directory, and code that makes and enters it.
+fn directory_of(home: &Home) -> (PathBuf, Code) {
+    let is_remote = home.queue.ssh.is_some();
+    let parent = home.queue.directory.clone().or(is_remote.then(|| ".gridmill".into()));
+    let parent = parent.map(|it| PathBuf::from(".").join(it));
+    let name = format!("{:.8}-{}", home.site, home.name);
+    if let (Some(parent), Actor::User(user)) = (&parent, &home.actor) {
+        let (directory, mut make) =
+            (parent.join(format!("{name}+{user}")), Code::new(MAKE_AMONG_OTHERS));
+        // Anywhere but in their own home, the first user to come would shut the others out.
+        if is_remote && parent.is_relative() {
+            make = make.then("mkdir -p").word(parent).then(" && ");
+        }
+        let make = make.then("gm_make").word(parent).word(&directory);
+        return (directory, make);
+    }
+    let directory = parent.map_or_else(|| home.own.clone(), |it| it.join(name));
+    let make = Code::new("umask 077; mkdir -p").word(&directory).then(" && cd").word(&directory);
+    (directory, make)
+}
+
 impl Session {
     pub fn open(home: Arc<Home>) -> Result<Session> {
         files::make_private_dirs(&home.own)?;
         let mut frontend = Frontend::new(home.clone());
         frontend.ssh.as_ref().map(|ssh| ssh.connect()).transpose()?;
         let (queue, is_remote) = (&home.queue, frontend.ssh.is_some());
-        let directory = match queue.directory.clone().or(is_remote.then(|| ".gridmill".into())) {
-            Some(parent) => {
-                PathBuf::from(".").join(parent).join(format!("{:.8}-{}", home.site, home.name))
-            }
-            None => home.own.clone(),
-        };
-        let make =
-            Code::new("umask 077; mkdir -p").word(&directory).then(" && cd").word(&directory);
+        let (directory, make) = directory_of(&home);
         let steps = [
             Code::new("pwd"),
             Code::new("id -un"),

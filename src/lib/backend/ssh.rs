@@ -6,6 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
 
 use super::Home;
 use super::shell::Reply;
@@ -29,7 +30,7 @@ const REFUSALS: [&str; 5] = [
     "No supported authentication methods",
 ];
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Ssh {
     host: String,
     options: Vec<String>,
@@ -130,6 +131,7 @@ impl Ssh {
 
     /// Opens the connection on this terminal. False if it was open already.
     pub fn login(&self) -> Result<bool> {
+        files::make_private_dirs(&self.directory)?;
         let _alone = Lock::wait(&self.path("lock"))?;
         let was_open = self.is_open();
         if !was_open {

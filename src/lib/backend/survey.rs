@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::Home;
 use super::frontend::Frontend;
 use super::session::{Session, login_environment};
 use super::shell::Code;
 use super::systems::Capacity;
+use super::{Actor, Home};
 use crate::config::Backend;
 use crate::sys::process::is_executable;
 
@@ -93,7 +93,15 @@ pub fn detect(home: Home) -> Result<Vec<Backend>> {
 }
 
 /// None if the system cannot say.
-pub fn capacity(home: Home) -> Result<Option<Capacity>> {
+pub fn capacity(mut home: Home) -> Result<Option<Capacity>> {
+    if home.actor == Actor::Service {
+        // Only its users can log in there, and a refused login could lock an account.
+        if home.queue.ssh.is_some() {
+            return Ok(None);
+        }
+        // They can write that directory.
+        home.queue.directory = None;
+    }
     let session = Session::open(Arc::new(home))?;
     let Some(command) = session.system.capacity() else { return Ok(None) };
     let reply = session.ask(&command)??;

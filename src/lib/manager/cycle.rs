@@ -116,6 +116,7 @@ impl Core {
                 .filter(|it| it.0.channel.is_none())
                 .map(|it| it.1.next_try)
                 .min(),
+            self.couriers.deadline(),
             self.disk_full.then_some(now + FULL_DISK_RETRY),
             self.engine.account.needs_ticks().then_some(now + POOL_TICK),
             self.engine.next_timer().and_then(|time| now.checked_add(time.since(sys::now()))),

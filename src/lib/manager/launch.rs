@@ -152,7 +152,8 @@ impl Launcher {
         };
         let environment = program.environment.iter().filter(goes_along).cloned().collect();
         // A queue is given a directory when its nodes do not see this one.
-        let unseen = queue.directory.as_ref().map(|_| self.control.root().to_owned());
+        let root = self.control.estate().map_or(self.control.root(), |it| it.root());
+        let unseen = queue.directory.as_ref().map(|_| root.to_owned());
         let unseen = if queue.is_apart() { Some("/".into()) } else { unseen };
         let is_away = accepted.description.scratch || queue.scratch.is_some() || unseen.is_some();
         let away = start.directory.clone().filter(|_| is_away).map(|home| {
@@ -162,7 +163,7 @@ impl Launcher {
         Ok(Parcel {
             job: accepted.clone(),
             program: program.clone(),
-            start,
+            start: Start { program: None, ..start },
             environment,
             unseen,
             away,

@@ -65,7 +65,7 @@ pub struct QueueLoad {
     pub batch: Option<BatchLoad>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BatchLoad {
     /// What messages call the batch system.
     pub title: String,
@@ -77,6 +77,21 @@ pub struct BatchLoad {
     pub pause: Option<String>,
     /// By token, what the system says of the attempts that wait in it.
     pub remarks: BTreeMap<String, String>,
+    /// By user, in a shared site.
+    pub snags: BTreeMap<String, Snag>,
+}
+
+/// A batch queue's outage or pause, for one user alone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snag {
+    pub outage: Option<String>,
+    pub pause: Option<String>,
+}
+
+impl Snag {
+    pub fn words(&self) -> Option<&String> {
+        self.outage.as_ref().or(self.pause.as_ref())
+    }
 }
 
 impl BatchLoad {
@@ -89,6 +104,7 @@ impl BatchLoad {
             outage: None,
             pause: None,
             remarks,
+            snags: BTreeMap::new(),
         }
     }
 }
@@ -134,8 +150,17 @@ impl Situation {
         class.queues().map(|name| self.explain_in(name, class)).unique().join("; ")
     }
 
+    /// The same, if a batch queue holds back the jobs of this class's user in particular.
+    pub fn explain_snags(&self, class: &Class) -> Option<String> {
+        let snag =
+            |name: &str| self.queues.get(name)?.batch.as_ref()?.snags.get(&*class.user)?.words();
+        class.queues().find_map(snag)?;
+        let reason = |name| snag(name).cloned().unwrap_or_else(|| self.explain_in(name, class));
+        Some(class.queues().map(reason).unique().join("; "))
+    }
+
     /// What is known of an attempt that has gone to a batch queue. None if it simply runs.
-    pub fn explain_handed(&self, task: &Task) -> Option<String> {
+    pub fn explain_handed(&self, task: &Task, user: &str) -> Option<String> {
         let (name, handover) = (task.placement()?.queue.as_ref()?, task.handover()?);
         let batch = self.queues.get(name).and_then(|queue| queue.batch.as_ref());
         let Some(batch) = batch.filter(|batch| batch.place == handover.place) else {
@@ -152,7 +177,7 @@ impl Situation {
             (State::Queued, None) => Some(format!("being handed to {title}")),
             _ => None,
         };
-        match (standing, &batch.outage) {
+        match (standing, batch.snags.get(user).map_or(&batch.outage, |it| &it.outage)) {
             (Some(standing), Some(outage)) => Some(format!("{standing}; {outage}")),
             (standing, outage) => standing.or(outage.clone()),
         }

@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock. A pass looks at the first job of each group of like
 //! jobs, never at all that wait.
 
+mod doors;
 mod explain;
 mod line;
 mod lots;
@@ -15,7 +16,8 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-pub use explain::{BatchLoad, NodeLoad, QueueLoad, SharedWait, Situation, explain_own_wait};
+pub use doors::Door;
+pub use explain::{BatchLoad, NodeLoad, QueueLoad, SharedWait, Situation, Snag, explain_own_wait};
 pub use line::Rank;
 pub use lots::{Allowance, Lot};
 pub use node::NodeSpec;
@@ -41,6 +43,7 @@ pub struct Scheduler {
     /// Suspended attempts that want their cores back. They go before anything that waits.
     continuing: BTreeMap<(AttemptId, NodeIndex), Option<Lot>>,
     bookings_made: u64,
+    doors: doors::Doors,
 }
 
 /// What has been learned so far in one walk down the line.
@@ -124,11 +127,13 @@ impl Scheduler {
     }
 
     pub fn enqueue(&mut self, job: u64, priority: i32, class: &Class, lot: Option<Lot>) {
+        self.note_at_doors(job, class, true);
         let queue = self.line_of(class);
         queue.line.insert(queue.rank(job, priority), class, lot);
     }
 
     pub fn dequeue(&mut self, job: u64, priority: i32, class: &Class, lot: Option<Lot>) {
+        self.note_at_doors(job, class, false);
         if let Some(queue) = self.queues.get_mut(&class.queue) {
             queue.line.remove(queue.rank(job, priority), class, lot);
         }
@@ -154,6 +159,9 @@ impl Scheduler {
         self.queues.entry(spot.queue.clone()).or_default().running += 1;
         let node = &mut self.nodes[spot.node];
         node.intake = node.intake.saturating_sub(is_new.into());
+        if is_new {
+            self.doors.pass_through(spot.node, attempt.id.job);
+        }
         node.book(attempt, shape, spot, ends, self.bookings_made);
     }
 
@@ -234,7 +242,7 @@ impl Scheduler {
             let ((rank, shape, lot), entry) = heads
                 .filter_map(|entry| Some((entry.1.line.next(pass.from)?, entry)))
                 .min_by_key(|((rank, ..), _)| *rank)?;
-            let takers = takers(entry);
+            let takers = self.doors.sift(takers(entry), rank.job);
             pass.from = Bound::Excluded(rank);
             let allowance = lot.map(|lot| pass.allowances.get(&lot).copied().ok_or(lot));
             if let Some(Err(lot)) = allowance {

@@ -102,6 +102,11 @@ impl Node {
         self.is_coming && self.free.cores > 0
     }
 
+    /// Gives an outlet more places, or fewer.
+    pub fn widen(&mut self, places: i64) {
+        self.free.cores += places;
+    }
+
     /// How many jobs an outlet takes now.
     pub fn openings(&self) -> u32 {
         self.free.cores.clamp(0, self.intake.into()) as u32

@@ -23,6 +23,8 @@ pub(super) struct Queue {
     bonus: i32,
     pub outlet: Option<NodeIndex>,
     pub running: u32,
+    /// So many of those count against no limit.
+    pub written_off: u32,
     pub line: Line,
 }
 
@@ -33,7 +35,7 @@ impl Queue {
 
     pub fn free_slots(&self) -> u32 {
         let limit = self.settings.as_ref().map_or(0, |queue| queue.max_running.unwrap_or(u32::MAX));
-        limit.saturating_sub(self.running)
+        limit.saturating_sub(self.running.saturating_sub(self.written_off))
     }
 
     pub fn is_local(&self) -> bool {

@@ -101,6 +101,8 @@ macro_rules! operations {
 operations! {
     /// Where a job would run that names these queues, in a script of that dialect if any.
     Reach reach(queue: Option<String>, dialect: Option<Dialect>) -> Reach;
+    /// The caller's own, to the front end of a queue that is reached over ssh.
+    Connection connection(queue: String) -> crate::backend::Ssh;
     /// Accepts all the jobs or none. They are durable when it returns.
     Submit submit(submission: Submission) -> Receipt;
     /// Begins a listing, and gives its first page.

@@ -17,6 +17,7 @@ use super::usher::{self, Part};
 /// Its first message. Each duty has a protocol of its own after that.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Duty {
+    Courier,
     Read,
     Remove,
     Sweep,

@@ -4,9 +4,14 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use fs2::FileExt;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use super::files::{self, PathContext};
 
@@ -68,4 +73,24 @@ impl Lock {
         // Closing frees it too, a moment later.
         let _ = FileExt::unlock(&self.0);
     }
+}
+
+/// Takes a lock by killing its holder, whom this kind names, unlike a [`Lock`]. None if that fails.
+pub fn usurp(path: &Path, patience: Duration) -> Result<Option<File>> {
+    let file = Lock::open(path)?;
+    let take = || -> nix::Result<Option<()>> {
+        // SAFETY: the struct holds only integers, and zeros stand for the whole file.
+        let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+        lock.l_type = libc::F_WRLCK as libc::c_short;
+        if fcntl(&file, FcntlArg::F_SETLK(&lock)).is_ok() {
+            return Ok(Some(()));
+        }
+        fcntl(&file, FcntlArg::F_GETLK(&mut lock))?;
+        if lock.l_pid > 0 {
+            let _ = kill(Pid::from_raw(lock.l_pid), Signal::SIGKILL);
+        }
+        Ok(None)
+    };
+    let taken = super::wait::until(patience, take).cannot("lock", path)?;
+    Ok(taken.map(|()| file))
 }

@@ -17,6 +17,7 @@ pub mod files;
 pub mod group;
 pub mod hardware;
 pub mod host;
+#[allow(unsafe_code)]
 pub mod lock;
 pub mod logging;
 pub mod login;

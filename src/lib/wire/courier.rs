@@ -1,11 +1,15 @@
 //! What the thread that deals with a batch system tells the manager.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::worker::Report;
 use crate::job::{AttemptId, Time};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Window {
     /// How many attempts it would have in hand that the batch system has not yet accepted.
     pub size: u32,
@@ -13,7 +17,16 @@ pub struct Window {
     pub is_held_back: bool,
 }
 
-#[derive(Debug, PartialEq)]
+/// Those of a queue of a shared site.
+pub struct Windows {
+    /// Its size is how many attempts the queue's rate allows now.
+    pub all: Window,
+    pub users: BTreeMap<Arc<str>, Window>,
+    /// How many attempts are of users who have long been out of touch.
+    pub written_off: u32,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum News {
     Window(Window),
     Handed {

@@ -363,9 +363,7 @@ impl Desk {
                 },
             ))
         });
-        let rate = self.home.queue.submit_rate.filter(|_| self.pace.due().is_some());
-        let rate = rate
-            .map(|it| format!("queue {} hands over at most {}", self.home.name, String::from(it)));
+        let rate = self.pace.due().and_then(|_| self.home.rate_limit());
         BatchLoad {
             outage: self.outage().cloned(),
             pause: self.refusal.words.clone().or(rate),

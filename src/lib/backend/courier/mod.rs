@@ -15,6 +15,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use nix::sys::eventfd::EventFd;
+use serde::{Deserialize, Serialize};
 
 use super::{Home, Parcel};
 use crate::job::{AttemptId, Handover, Time};
@@ -23,6 +24,7 @@ use crate::wire::courier::News;
 use crate::wire::worker::Control;
 use desk::Desk;
 
+#[derive(Serialize, Deserialize)]
 pub enum Instruction {
     Submit(Arc<Parcel>, Handover),
     /// For one that an earlier courier had. Its parcel is needed only if its files travel.

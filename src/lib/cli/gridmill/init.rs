@@ -8,11 +8,13 @@ use itertools::Itertools;
 
 use super::service::{PATIENCE, make_ready};
 use crate::backend::{self, Ssh};
+use crate::cli::Place;
 use crate::cli::output::Console;
 use crate::config::{Backend, Queue, check_name};
 use crate::control::Control;
 use crate::job::counted;
 use crate::site::presence;
+use crate::sys::estate::Estate;
 use crate::wire::manager::Ask;
 
 #[derive(Args)]
@@ -136,13 +138,11 @@ fn stanza(name: &str, queue: &Queue) -> String {
     format!("[queue.{key}]\n{}", lines.join(""))
 }
 
-pub fn login(mut control: Control, name: &str, console: &mut Console) -> Result<()> {
-    let config = control.parse_config(&control.config_text()?)?;
-    let queue = config.queue(name)?;
-    make_ready(&mut control)?;
-    let ssh = Ssh::of(&control.batch_home(name, queue));
-    let ssh =
-        ssh.with_context(|| format!("queue {name} is not reached over ssh, so it needs no login"))?;
+pub fn login(place: &Place, name: &str, console: &mut Console) -> Result<()> {
+    if Estate::at(&place.path()?).is_none() {
+        make_ready(&mut Control::open(&place.path()?)?)?;
+    }
+    let ssh = place.open()?.connection(name.into())?;
     let how = if ssh.login()? { "is open" } else { "was open already" };
     console.say(format_args!("the connection to {} {how}", ssh.host()));
     Ok(())

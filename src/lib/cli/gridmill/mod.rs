@@ -163,7 +163,7 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         }
         Verb::Init(options) => init::init(open()?, options, console),
         Verb::Import(options) => import::import(&arguments.place, options, console),
-        Verb::Login { queue } => init::login(open()?, &queue, console),
+        Verb::Login { queue } => init::login(&arguments.place, &queue, console),
         Verb::Queues { json } => queues::queues(open()?, json, console),
         Verb::Rte { name, json } => rte::rte(&mut *arguments.place.open()?, name, json, console),
         Verb::Start { at_boot } => match Estate::at(&arguments.place.path()?) {

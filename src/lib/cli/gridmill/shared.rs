@@ -20,7 +20,7 @@ use crate::sys::deputy::{self, Duty};
 use crate::sys::estate::{self, Estate};
 use crate::sys::files::{self, PathContext};
 use crate::sys::{cgroup, process, usher, wait};
-use crate::{control, rte, site, worker};
+use crate::{backend, control, rte, site, worker};
 
 const USUAL_CONFIG: &str = "/etc/gridmill/gridmill.toml";
 
@@ -139,6 +139,7 @@ pub fn start(estate: &Estate, at_boot: bool) -> Result<()> {
 pub fn deputy() -> Result<()> {
     let (duty, asker) = deputy::report_for_duty()?;
     match duty {
+        Duty::Courier => backend::serve_courier(asker),
         Duty::Read => site::serve_reading(asker),
         Duty::Remove => control::serve_removal(asker),
         Duty::Sweep => worker::serve_sweep(asker),

@@ -3,12 +3,16 @@
 //! Such an attempt is recorded as assigned, with the token that it will be known by, before the
 //! system hears of it. From then on it holds its place in the queue and its shared resources.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::{Engine, Live, Order};
+use crate::backend;
 use crate::job::{AttemptId, Change, Event, Handover, Placement, Time};
-use crate::schedule::{NodeIndex, Spot};
-use crate::wire::courier::News;
+use crate::schedule::{Door, NodeIndex, Spot};
+use crate::wire::courier::{News, Window, Windows};
 
 #[derive(Default)]
 pub(super) struct Outlet {
@@ -16,6 +20,8 @@ pub(super) struct Outlet {
     prefix: String,
     place: String,
     window: u32,
+    /// In a shared site, each user's. The other is then what the queue's rate allows.
+    users: Option<BTreeMap<Arc<str>, Window>>,
     pub unanswered: BTreeSet<AttemptId>,
     tokens_made: u64,
 }
@@ -37,9 +43,49 @@ impl Engine {
 
     pub(super) fn set_intakes(&mut self) {
         for (node, outlet) in &self.outlets {
-            let claimed = self.account.claims.values().filter(|it| it.spot.node == *node).count();
-            let in_hand = (outlet.unanswered.len() + claimed) as u32;
-            self.scheduler.set_intake(*node, outlet.window.saturating_sub(in_hand));
+            let claims = self.account.claims.iter().filter(|it| it.1.spot.node == *node);
+            let claimed = claims.clone().count();
+            let Some(users) = &outlet.users else {
+                let in_hand = (outlet.unanswered.len() + claimed) as u32;
+                self.scheduler.set_intake(*node, outlet.window.saturating_sub(in_hand));
+                continue;
+            };
+            let in_hand = outlet.unanswered.iter().chain(claims.map(|it| it.0));
+            let in_hand = in_hand.filter_map(|it| Some(&self.job(it.id.job)?.class.user)).counts();
+            let doors = BTreeMap::from_iter(users.iter().map(|(user, window)| {
+                let intake = window.size.saturating_sub(*in_hand.get(user).unwrap_or(&0) as u32);
+                (user.clone(), Door { intake, is_coming: !window.is_held_back })
+            }));
+            // At least one, so that it is a job's door which says whether to try its next queue.
+            let taken = doors.values().map(|it| it.intake).sum::<u32>().max(1);
+            let allowed = outlet.window.saturating_sub(claimed as u32);
+            self.scheduler.set_intake(*node, allowed.min(taken));
+            self.scheduler.set_doors(*node, doors);
+        }
+    }
+
+    /// For a queue of a shared site, before any job is admitted.
+    pub fn open_doors(&mut self, node: NodeIndex) {
+        self.outlets.entry(node).or_default().users = Some(BTreeMap::new());
+        self.scheduler.set_doors(node, BTreeMap::new());
+    }
+
+    pub fn hear_deputies(&mut self, node: NodeIndex, windows: Windows, news: Vec<News>, now: Time) {
+        self.outlets.entry(node).or_default().users = Some(windows.users);
+        self.scheduler.write_off(node, windows.written_off);
+        self.hear_courier(node, News::Window(windows.all), now);
+        for mut news in news {
+            // The time is from a file that the job's user can write.
+            let floor = |it: AttemptId| self.job(it.id.job).map_or(Time::ZERO, |job| job.submitted);
+            match &mut news {
+                News::Started { attempt, at, .. } => *at = floor(*attempt).max(*at),
+                News::Ended(report) => {
+                    report.started = floor(report.attempt).max(report.started);
+                    report.ended = report.ended.max(report.started);
+                }
+                _ => {}
+            }
+            self.hear_courier(node, news, now);
         }
     }
 
@@ -48,7 +94,10 @@ impl Engine {
         outlet.tokens_made += 1;
         outlet.unanswered.insert(attempt);
         let seed = format!("{attempt} {now} {}", outlet.tokens_made);
-        let batch = Some(Box::new(Handover::new(&outlet.prefix, &seed, &outlet.place)));
+        let job = outlet.users.as_ref().and_then(|_| self.jobs.get(&attempt.id.job));
+        let own = job.map(|it| backend::user_prefix(&outlet.prefix, &it.job.class.user));
+        let prefix = own.as_ref().unwrap_or(&outlet.prefix);
+        let batch = Some(Box::new(Handover::new(prefix, &seed, &outlet.place)));
         let queue = Some(spot.queue.to_string());
         let on = Placement { queue, batch, choice, ..Placement::default() };
         self.record(Change::new(attempt.id, now, Event::Assigned { attempt: attempt.attempt, on }));

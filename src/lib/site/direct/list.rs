@@ -41,6 +41,9 @@ impl Rows {
 
     fn explain(&mut self, site: &Direct, class: &Class) -> Arc<str> {
         let situation = self.situation.get_or_insert_with(|| site.situation());
+        if let Some(own) = situation.as_ref().ok().and_then(|it| it.explain_snags(class)) {
+            return own.into();
+        }
         let ask = situation.as_ref().ok().and_then(|it| Ask::of(class, &it.job_limits));
         let reason =
             self.explained.entry((class.queue.clone(), class.shape, ask)).or_insert_with(|| {
@@ -55,7 +58,9 @@ impl Rows {
     /// What the manager knows of a task that a batch system has, or has turned away.
     fn explain_batch(&mut self, site: &Direct, job: &Job, task: &Task) -> Option<Option<Arc<str>>> {
         Some(match self.situation.get_or_insert_with(|| site.situation()) {
-            Ok(situation) if task.live => situation.explain_handed(task).map(Arc::from),
+            Ok(situation) if task.live => {
+                situation.explain_handed(task, &job.class.user).map(Arc::from)
+            }
             Ok(situation) => Some(situation.resting.get(&job.number)?.as_str().into()),
             Err(why) => Some(why.as_str().into()),
         })

@@ -5,6 +5,7 @@ mod act;
 mod aftercare;
 mod inspect;
 mod list;
+mod login;
 mod nodes;
 mod outputs;
 mod pool;
