@@ -168,6 +168,19 @@ fn max_handed_is_for_all_users_but_one_who_is_out_of_touch_loses_their_places() 
 
 #[test]
 #[ignore = "needs root and Slurm"]
+fn jobs_that_slurm_leaves_waiting_do_not_take_every_place() {
+    let slurm = SlurmCluster::start("share", 2);
+    let site = site_with(&(slurm.stanza() + "max_handed = 6"));
+    let [first, second, _] = site.people();
+    let late = first.ok("submit -a 1-10 --batch-option=--begin=now+1hour true");
+    site.await_reason(&format!("{late}.3"), "waits in Slurm");
+    site.await_reason(&format!("{late}.4"), "kept for other users");
+    second.ok("submit --wait -a 1-4 true");
+    assert_eq!(slurm.ok(&format!("squeue -h -u {} | wc -l", first.name)), "3");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
 fn a_user_who_is_no_longer_allowed_gets_failed_jobs() {
     let slurm = SlurmCluster::start("denied", 2);
     let site = site_with(&(slurm.stanza() + "command_timeout = '4s'"));
@@ -282,4 +295,11 @@ fn one_user_s_limit_closes_the_queue_for_them_alone_and_the_rate_is_for_all() {
     assert!(!site.job(&format!("{}.4", ids[1]))["reason"].to_string().contains("your limit"));
     site.ok(&format!("gm-wait {}", ids.join(" ")));
     assert!(began.elapsed() >= Duration::from_millis(3500));
+
+    // Jobs that an outage holds back do not wait for ever once their user is refused.
+    site.ok("chmod 0 control/tiny/submit control/tiny/scan");
+    let stranded = second.ok("submit true");
+    site.await_reason(&stranded, "cannot be reached");
+    site.ok(&site.named("echo 'deny = [\"USER1\"]' >>control/shared.toml"));
+    assert_eq!(site.await_end(&stranded)["cause"], "start");
 }

@@ -161,7 +161,17 @@ impl Couriers {
         for (node, (service, _)) in &self.0 {
             let load = || match service {
                 Service::Own(courier) => courier.load(),
-                Service::Shared(deputies) => deputies.load(),
+                Service::Shared(deputies) => {
+                    let mut load = deputies.load();
+                    for user in engine.users_at_their_share(*node) {
+                        let why = format!(
+                            "enough of its user's jobs wait in {}; the queue's other places are kept for other users",
+                            load.title
+                        );
+                        load.snags.entry(user.to_string()).or_default().pause.get_or_insert(why);
+                    }
+                    load
+                }
             };
             let queue = situation.queues.get_mut(&engine.scheduler.node(*node).name);
             queue.into_iter().for_each(|queue| queue.batch = Some(load()));

@@ -86,6 +86,13 @@ impl Scheduler {
         self.doors.halls.get(&outlet).iter().flat_map(|it| it.waiting.keys()).collect()
     }
 
+    /// How many more jobs its queue's limits allow, however slowly it takes them.
+    pub fn free_places(&self, outlet: NodeIndex) -> u32 {
+        let node = &self.nodes[outlet];
+        let slots = self.queues.get(node.spec.name.as_str()).map_or(0, Queue::free_slots);
+        node.free_places().min(slots)
+    }
+
     /// So many of an outlet's attempts count against none of its queue's limits.
     pub fn write_off(&mut self, outlet: NodeIndex, count: u32) {
         let node = &mut self.nodes[outlet];

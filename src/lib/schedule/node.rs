@@ -107,6 +107,10 @@ impl Node {
         self.free.cores += places;
     }
 
+    pub fn free_places(&self) -> u32 {
+        self.free.cores.clamp(0, u32::MAX.into()) as u32
+    }
+
     /// How many jobs an outlet takes now.
     pub fn openings(&self) -> u32 {
         self.free.cores.clamp(0, self.intake.into()) as u32

@@ -142,6 +142,8 @@ struct Work {
     book: Book,
     deputy: Option<Deputy>,
     trouble: Trouble,
+    /// When the site's list was last consulted.
+    admitted: Instant,
     /// Since when, and why, nothing may be started as this user.
     refusal: Option<(Instant, String)>,
     window: Option<Window>,
@@ -153,7 +155,8 @@ struct Work {
 impl Work {
     fn new(mission: Mission) -> Work {
         let (book, deputy, trouble, refusal, window, snag, remarks, news) = Default::default();
-        Work { mission, book, deputy, trouble, refusal, window, snag, remarks, news }
+        let admitted = Instant::now();
+        Work { mission, book, deputy, trouble, admitted, refusal, window, snag, remarks, news }
     }
 
     fn run(mut self, bell: &EventFd) {
@@ -189,7 +192,13 @@ impl Work {
         let submits = instructions.iter().any(|it| matches!(it, Instruction::Submit(..)));
         let tracks = instructions.iter().any(|it| matches!(it, Instruction::Track { .. }));
         let is_needed = is_wanted || tracks || self.book.count() > 0;
-        if submits || (self.deputy.is_none() && is_needed && self.trouble.may_try()) {
+        let is_due = match self.deputy {
+            // Jobs that its trouble holds back must fail too, once their user is refused.
+            Some(_) => is_wanted && self.admitted.elapsed() >= SILENCE,
+            None => is_needed && self.trouble.may_try(),
+        };
+        if submits || is_due {
+            self.admitted = Instant::now();
             match self.admit() {
                 Ok(groups) => self.provide(groups),
                 Err(error) => self.refuse(format!("{error:#}")),
@@ -259,7 +268,6 @@ impl Work {
     fn refuse(&mut self, why: String) {
         if self.deputy.is_none() {
             self.trouble.note(why.clone());
-            self.window = Some(FOR_FAILING);
             self.note_snag(Snag { outage: Some(why.clone()), pause: None });
         }
         self.refusal = Some((self.refusal.take().map_or_else(Instant::now, |it| it.0), why));
@@ -322,11 +330,11 @@ impl Work {
             Some(deputy) if deputy.is_sound() => Touch::Steady,
             _ => Touch::Unproven,
         };
+        let window = self.refusal.as_ref().map_or(self.window, |_| Some(FOR_FAILING));
         let mut standing = lock(&self.mission.standing);
-        let is_news =
-            !self.news.is_empty() || standing.window != self.window || standing.touch != touch;
+        let is_news = !self.news.is_empty() || standing.window != window || standing.touch != touch;
         standing.news.append(&mut self.news);
-        (standing.window, standing.touch) = (self.window, touch);
+        (standing.window, standing.touch) = (window, touch);
         (standing.attempts, standing.snag) = (self.book.count(), self.snag.clone());
         if let Some(remarks) = self.remarks.take() {
             standing.remarks = remarks;

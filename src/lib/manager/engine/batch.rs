@@ -6,8 +6,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use itertools::Itertools;
-
 use super::{Engine, Live, Order};
 use crate::backend;
 use crate::job::{AttemptId, Change, Event, Handover, Placement, Time};
@@ -50,11 +48,14 @@ impl Engine {
                 self.scheduler.set_intake(*node, outlet.window.saturating_sub(in_hand));
                 continue;
             };
-            let in_hand = outlet.unanswered.iter().chain(claims.map(|it| it.0));
-            let in_hand = in_hand.filter_map(|it| Some(&self.job(it.id.job)?.class.user)).counts();
+            let in_hand = self.count_by_user(outlet.unanswered.iter().chain(claims.map(|it| it.0)));
+            let shares = self.shares(*node);
+            let whole = self.scheduler.free_places(*node).div_ceil(2);
             let doors = BTreeMap::from_iter(users.iter().map(|(user, window)| {
-                let intake = window.size.saturating_sub(*in_hand.get(user).unwrap_or(&0) as u32);
-                (user.clone(), Door { intake, is_coming: !window.is_held_back })
+                let room = window.size.saturating_sub(in_hand.get(user).copied().unwrap_or(0));
+                let share = shares.get(user).copied().unwrap_or(whole);
+                let is_coming = !window.is_held_back && share > 0;
+                (user.clone(), Door { intake: room.min(share), is_coming })
             }));
             // At least one, so that it is a job's door which says whether to try its next queue.
             let taken = doors.values().map(|it| it.intake).sum::<u32>().max(1);
@@ -62,6 +63,34 @@ impl Engine {
             self.scheduler.set_intake(*node, allowed.min(taken));
             self.scheduler.set_doors(*node, doors);
         }
+    }
+
+    fn count_by_user<'a>(
+        &self,
+        attempts: impl Iterator<Item = &'a AttemptId>,
+    ) -> BTreeMap<&Arc<str>, u32> {
+        let mut counts = BTreeMap::new();
+        for job in attempts.filter_map(|it| self.job(it.id.job)) {
+            *counts.entry(&job.class.user).or_default() += 1;
+        }
+        counts
+    }
+
+    /// How many more places each user may take who has jobs waiting in a batch system. They get no
+    /// more for such jobs than they leave free, since a limit of theirs may keep those there for good.
+    fn shares(&self, node: NodeIndex) -> BTreeMap<&Arc<str>, u32> {
+        let waiting = self.live.iter().filter(|(_, live)| live.node == node && !live.begun);
+        let claimed = self.account.claims.iter().filter(|it| it.1.spot.node == node);
+        let mut shares = self.count_by_user(waiting.map(|it| it.0).chain(claimed.map(|it| it.0)));
+        let free = self.scheduler.free_places(node);
+        shares.values_mut().for_each(|it| *it = free.saturating_sub(*it).div_ceil(2));
+        shares
+    }
+
+    /// Those who must leave a queue's free places to other users.
+    pub fn users_at_their_share(&self, node: NodeIndex) -> impl Iterator<Item = &Arc<str>> {
+        let has_room = self.scheduler.free_places(node) > 0;
+        self.shares(node).into_iter().filter(move |it| has_room && it.1 == 0).map(|it| it.0)
     }
 
     /// For a queue of a shared site, before any job is admitted.
