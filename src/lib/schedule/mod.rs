@@ -6,6 +6,7 @@
 
 mod caps;
 mod company;
+mod doors;
 mod explain;
 mod line;
 mod lots;
@@ -21,7 +22,8 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 pub use caps::Cap;
-pub use explain::{BatchLoad, NodeLoad, QueueLoad, SharedWait, Situation, explain_own_wait};
+pub use doors::Door;
+pub use explain::{BatchLoad, NodeLoad, QueueLoad, SharedWait, Situation, Snag, explain_own_wait};
 pub use line::Rank;
 pub use lots::{Allowance, Lot};
 pub use node::NodeSpec;
@@ -56,6 +58,7 @@ pub struct Scheduler {
     promises: Vec<(Party, Rank)>,
     /// A node has got room back since the last pass.
     has_freed: bool,
+    doors: doors::Doors,
 }
 
 /// What has been learned so far in one walk down the line.
@@ -140,6 +143,7 @@ impl Scheduler {
 
     pub fn enqueue(&mut self, job: u64, priority: i32, class: &Class, lot: Option<Lot>) {
         let party = self.party_of(class);
+        self.note_at_doors(job, class, true);
         let queue = self.line_of(class);
         queue.line.insert(party, queue.rank(job, priority), class, lot);
     }
@@ -147,6 +151,7 @@ impl Scheduler {
     pub fn dequeue(&mut self, job: u64, priority: i32, class: &Class, lot: Option<Lot>) {
         let party = self.party_of(class);
         self.promises.retain(|(_, rank)| rank.job != job);
+        self.note_at_doors(job, class, false);
         if let Some(queue) = self.queues.get_mut(&class.queue) {
             queue.line.remove(party, queue.rank(job, priority), class, lot);
         }
@@ -177,6 +182,9 @@ impl Scheduler {
         self.queues.entry(spot.queue.clone()).or_default().running += 1;
         let node = &mut self.nodes[spot.node];
         node.intake = node.intake.saturating_sub(is_new.into());
+        if is_new {
+            self.doors.pass_through(spot.node, attempt.id.job);
+        }
         node.book(attempt, class, spot, ends, self.bookings_made);
     }
 
@@ -265,7 +273,7 @@ impl Scheduler {
             };
             let heads = self.queues.iter().filter(|entry| takers(*entry).next().is_some());
             let ((rank, shape, lot), entry) = self.next_head(&mut pass.walk, heads)?;
-            let takers = takers(entry);
+            let takers = self.doors.sift(takers(entry), rank.job);
             pass.walk.cursor.from = Bound::Excluded(rank);
             let allowance = lot.map(|lot| pass.allowances.get(&lot).copied().ok_or(lot));
             if let Some(Err(lot)) = allowance {

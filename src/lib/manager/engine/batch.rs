@@ -3,12 +3,14 @@
 //! Such an attempt is recorded as assigned, with the token that it will be known by, before the
 //! system hears of it. From then on it holds its place in the queue and its shared resources.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::{Engine, Live, Order};
+use crate::backend;
 use crate::job::{AttemptId, Change, Event, Handover, Placement, Time};
-use crate::schedule::{NodeIndex, Spot};
-use crate::wire::courier::News;
+use crate::schedule::{Door, NodeIndex, Spot};
+use crate::wire::courier::{News, Window, Windows};
 
 #[derive(Default)]
 pub(super) struct Outlet {
@@ -16,6 +18,8 @@ pub(super) struct Outlet {
     prefix: String,
     place: String,
     window: u32,
+    /// In a shared site, each user's. The other is then what the queue's rate allows.
+    users: Option<BTreeMap<Arc<str>, Window>>,
     pub unanswered: BTreeSet<AttemptId>,
     tokens_made: u64,
 }
@@ -37,9 +41,80 @@ impl Engine {
 
     pub(super) fn set_intakes(&mut self) {
         for (node, outlet) in &self.outlets {
-            let claimed = self.account.claims.values().filter(|it| it.spot.node == *node).count();
-            let in_hand = (outlet.unanswered.len() + claimed) as u32;
-            self.scheduler.set_intake(*node, outlet.window.saturating_sub(in_hand));
+            let claims = self.account.claims.iter().filter(|it| it.1.spot.node == *node);
+            let claimed = claims.clone().count();
+            let Some(users) = &outlet.users else {
+                let in_hand = (outlet.unanswered.len() + claimed) as u32;
+                self.scheduler.set_intake(*node, outlet.window.saturating_sub(in_hand));
+                continue;
+            };
+            let in_hand = self.count_by_user(outlet.unanswered.iter().chain(claims.map(|it| it.0)));
+            let shares = self.shares(*node);
+            let whole = self.scheduler.free_places(*node).div_ceil(2);
+            let doors = BTreeMap::from_iter(users.iter().map(|(user, window)| {
+                let room = window.size.saturating_sub(in_hand.get(user).copied().unwrap_or(0));
+                let share = shares.get(user).copied().unwrap_or(whole);
+                let is_coming = !window.is_held_back && share > 0;
+                (user.clone(), Door { intake: room.min(share), is_coming })
+            }));
+            // At least one, so that it is a job's door which says whether to try its next queue.
+            let taken = doors.values().map(|it| it.intake).sum::<u32>().max(1);
+            let allowed = outlet.window.saturating_sub(claimed as u32);
+            self.scheduler.set_intake(*node, allowed.min(taken));
+            self.scheduler.set_doors(*node, doors);
+        }
+    }
+
+    fn count_by_user<'a>(
+        &self,
+        attempts: impl Iterator<Item = &'a AttemptId>,
+    ) -> BTreeMap<&Arc<str>, u32> {
+        let mut counts = BTreeMap::new();
+        for job in attempts.filter_map(|it| self.job(it.id.job)) {
+            *counts.entry(&job.class.user).or_default() += 1;
+        }
+        counts
+    }
+
+    /// How many more places each user may take who has jobs waiting in a batch system. They get no
+    /// more for such jobs than they leave free, since a limit of theirs may keep those there for good.
+    fn shares(&self, node: NodeIndex) -> BTreeMap<&Arc<str>, u32> {
+        let waiting = self.live.iter().filter(|(_, live)| live.node == node && !live.begun);
+        let claimed = self.account.claims.iter().filter(|it| it.1.spot.node == node);
+        let mut shares = self.count_by_user(waiting.map(|it| it.0).chain(claimed.map(|it| it.0)));
+        let free = self.scheduler.free_places(node);
+        shares.values_mut().for_each(|it| *it = free.saturating_sub(*it).div_ceil(2));
+        shares
+    }
+
+    /// Those who must leave a queue's free places to other users.
+    pub fn users_at_their_share(&self, node: NodeIndex) -> impl Iterator<Item = &Arc<str>> {
+        let has_room = self.scheduler.free_places(node) > 0;
+        self.shares(node).into_iter().filter(move |it| has_room && it.1 == 0).map(|it| it.0)
+    }
+
+    /// For a queue of a shared site, before any job is admitted.
+    pub fn open_doors(&mut self, node: NodeIndex) {
+        self.outlets.entry(node).or_default().users = Some(BTreeMap::new());
+        self.scheduler.set_doors(node, BTreeMap::new());
+    }
+
+    pub fn hear_deputies(&mut self, node: NodeIndex, windows: Windows, news: Vec<News>, now: Time) {
+        self.outlets.entry(node).or_default().users = Some(windows.users);
+        self.scheduler.write_off(node, windows.written_off);
+        self.hear_courier(node, News::Window(windows.all), now);
+        for mut news in news {
+            // The time is from a file that the job's user can write.
+            let floor = |it: AttemptId| self.job(it.id.job).map_or(Time::ZERO, |job| job.submitted);
+            match &mut news {
+                News::Started { attempt, at, .. } => *at = floor(*attempt).max(*at),
+                News::Ended(report) => {
+                    report.started = floor(report.attempt).max(report.started);
+                    report.ended = report.ended.max(report.started);
+                }
+                _ => {}
+            }
+            self.hear_courier(node, news, now);
         }
     }
 
@@ -48,7 +123,10 @@ impl Engine {
         outlet.tokens_made += 1;
         outlet.unanswered.insert(attempt);
         let seed = format!("{attempt} {now} {}", outlet.tokens_made);
-        let batch = Some(Box::new(Handover::new(&outlet.prefix, &seed, &outlet.place)));
+        let job = outlet.users.as_ref().and_then(|_| self.jobs.get(&attempt.id.job));
+        let own = job.map(|it| backend::user_prefix(&outlet.prefix, &it.job.class.user));
+        let prefix = own.as_ref().unwrap_or(&outlet.prefix);
+        let batch = Some(Box::new(Handover::new(prefix, &seed, &outlet.place)));
         let queue = Some(spot.queue.to_string());
         let on = Placement { queue, batch, choice, ..Placement::default() };
         self.record(Change::new(attempt.id, now, Event::Assigned { attempt: attempt.attempt, on }));

@@ -7,6 +7,7 @@ mod bounds;
 mod inspect;
 mod labels;
 mod list;
+mod login;
 mod nodes;
 mod onlooker;
 mod outputs;
