@@ -30,6 +30,7 @@ mod runtime_environments;
 mod s3;
 mod script_corpus;
 mod shared_file_system;
+mod shared_gres;
 mod shared_site;
 mod slapd;
 mod slurm_licences;

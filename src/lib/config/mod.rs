@@ -10,6 +10,7 @@ mod notices;
 mod part;
 mod people;
 mod policies;
+mod public;
 mod queue;
 mod resource;
 mod rte;

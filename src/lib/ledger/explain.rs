@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::State;
 use super::arbiter::{Hindrance, Verdict};
 use super::resource::Value;
 use super::stock::{Stock, Stocks};
+use super::{Sight, State};
 use crate::job::units::show_seconds;
 use crate::job::{Amount, Name, Time};
 
@@ -15,8 +15,9 @@ use crate::job::{Amount, Name, Time};
 pub(super) const NAMED: usize = 3;
 const ABSENT: &str = ", which does not answer";
 
-fn a_few<T: std::fmt::Display>(names: impl Iterator<Item = T> + Clone) -> String {
-    let rest = names.clone().count().saturating_sub(NAMED);
+/// Some of the names, and how many more there are of `count` in all.
+fn a_few<T: std::fmt::Display>(names: impl Iterator<Item = T> + Clone, count: usize) -> String {
+    let rest = count - names.clone().take(NAMED).count();
     let named = names.take(NAMED).join(", ");
     if rest == 0 { named } else { format!("{named} and {rest} more") }
 }
@@ -24,12 +25,13 @@ fn a_few<T: std::fmt::Display>(names: impl Iterator<Item = T> + Clone) -> String
 pub(super) struct Explainer<'a> {
     state: &'a State,
     stocks: Stocks<'a>,
+    sight: &'a Sight,
     now: Time,
 }
 
 impl<'a> Explainer<'a> {
-    pub fn new(state: &'a State, now: Time) -> Explainer<'a> {
-        Explainer { state, stocks: state.stocks(now), now }
+    pub fn new(state: &'a State, sight: &'a Sight, now: Time) -> Explainer<'a> {
+        Explainer { state, stocks: state.stocks(now), sight, now }
     }
 
     /// None if its first job could be granted.
@@ -52,10 +54,11 @@ impl<'a> Explainer<'a> {
                 )
             }
             Hindrance::Limit { name, unit, cap, booked, holders: (jobs, more), .. } => {
-                let by = match (jobs.join(", "), more) {
-                    (jobs, _) if jobs.is_empty() => ", and the rest kept for another job".into(),
-                    (jobs, 0) => format!(", by {jobs}"),
-                    (jobs, more) => format!(", by {jobs} and {more} more"),
+                let named = Vec::from_iter(jobs.iter().filter_map(|it| self.sight.mention(it)));
+                let by = match jobs.len() + more {
+                    0 => ", and the rest kept for another job".into(),
+                    _ if named.is_empty() => String::new(),
+                    count => format!(", by {}", a_few(named.iter(), count)),
                 };
                 format!("room under limit {name}: {booked} of {cap} {unit} taken{by}")
             }
@@ -74,8 +77,8 @@ impl<'a> Explainer<'a> {
                 format!("{amount} {name}: the ledger was damaged, and members are restating theirs")
             }
             Hindrance::Short { name, amount, ahead } => {
-                let kept =
-                    ahead.as_ref().map(|(job, cluster)| format!(", kept for {job}@{cluster}"));
+                let job = |it| self.sight.mention(it).unwrap_or_else(|| "another job".into());
+                let kept = ahead.as_ref().map(|it| format!(", kept for {}", job(it)));
                 self.shortage(name, *amount, &kept.unwrap_or_default())
             }
             Hindrance::BeyondPart { name, amount, part } => {
@@ -102,15 +105,17 @@ impl<'a> Explainer<'a> {
     }
 
     fn holders(&self, name: &Name, stock: &Stock) -> Vec<String> {
-        let mut clusters: BTreeMap<_, Vec<(&Name, Amount)>> = BTreeMap::new();
+        let mut clusters: BTreeMap<_, Vec<(Option<&Name>, Amount)>> = BTreeMap::new();
         for member in self.state.members.values() {
             for booking in &member.bookings {
                 let needs = booking.needs().iter().filter(|need| need.name == *name);
                 let charge: Amount =
                     needs.map(|it| booking.charge(it, stock.resource, self.now)).sum();
                 if !charge.is_zero() {
-                    let key = (&member.who.cluster, member.is_absent(self.now));
-                    clusters.entry(key).or_default().push((&booking.ticket.job, charge));
+                    let key = (self.sight.cluster(&member.who.cluster), member.is_absent(self.now));
+                    let job = Some(&booking.ticket.job)
+                        .filter(|it| self.sight.has_job(&member.who.id, it));
+                    clusters.entry(key).or_default().push((job, charge));
                 }
             }
         }
@@ -119,17 +124,25 @@ impl<'a> Explainer<'a> {
                 let amount: Amount = jobs.iter().map(|(_, charge)| *charge).sum();
                 let absent = if is_absent { ABSENT } else { "" };
                 let noun = if jobs.len() == 1 { "job" } else { "jobs" };
-                format!(
-                    "{cluster}{absent} ({amount}: {noun} {})",
-                    a_few(jobs.iter().map(|it| it.0))
-                )
+                let named = jobs.iter().filter_map(|it| it.0);
+                match named.clone().next() {
+                    Some(_) => {
+                        format!("{cluster}{absent} ({amount}: {noun} {})", a_few(named, jobs.len()))
+                    }
+                    None => format!("{cluster}{absent} ({amount})"),
+                }
             }));
         if !stock.outside.is_zero() {
             let users = match stock.resource.reading.as_ref().map(|reading| &reading.value) {
-                Some(Value::Server { outsiders, .. }) if !outsiders.is_empty() => {
+                Some(Value::Server { outsiders, .. })
+                    if !outsiders.is_empty() && self.sight.is_full() =>
+                {
                     format!(
                         ": {}",
-                        a_few(outsiders.iter().map(|it| format!("{}@{}", it.user, it.host)))
+                        a_few(
+                            outsiders.iter().map(|it| format!("{}@{}", it.user, it.host)),
+                            outsiders.len()
+                        )
                     )
                 }
                 _ => String::new(),

@@ -14,6 +14,7 @@ mod news;
 mod report;
 mod resource;
 mod shares;
+mod sight;
 mod statement;
 mod stock;
 
@@ -27,6 +28,7 @@ use serde::{Deserialize, Serialize};
 pub use news::{Checkout, Feature, News};
 pub use report::{ClusterRow, JobRow, ResourceRow};
 pub use resource::{Declaration, Origin};
+pub use sight::Sight;
 pub use statement::{
     Ask, Claim, Grant, Hold, Identity, Phase, Process, Role, Size, Statement, Ticket, Want,
 };
@@ -172,8 +174,17 @@ impl Ledger {
 
     /// For each want of a statement, why its next job could not be granted now.
     pub fn reasons(&self, statement: &Statement, now: Time) -> Vec<Option<String>> {
+        self.reasons_in(&Sight::Full, statement, now)
+    }
+
+    pub fn reasons_in(
+        &self,
+        sight: &Sight,
+        statement: &Statement,
+        now: Time,
+    ) -> Vec<Option<String>> {
         let (trial, ruling) = self.try_out(statement, now);
-        let explainer = explain::Explainer::new(&trial.state, now);
+        let explainer = explain::Explainer::new(&trial.state, sight, now);
         let verdicts = ruling.verdicts.get(&statement.who.id).into_iter().flatten();
         verdicts.map(|verdict| explainer.explain(verdict)).collect()
     }
@@ -281,6 +292,23 @@ impl Ledger {
 
     pub fn tickets(&self, member: &str) -> impl Iterator<Item = &Ticket> {
         self.state.members.get(member).into_iter().flat_map(|it| &it.bookings).map(|it| &it.ticket)
+    }
+
+    /// The first of a member's bookings, as the member would state it.
+    pub fn first_hold(&self, member: &str) -> Option<Hold> {
+        let it = self.state.members.get(member)?.bookings.first()?;
+        let phase = match (it.queued, it.suspended) {
+            (true, _) => Phase::Queued,
+            (_, true) => Phase::Suspended,
+            _ => Phase::Running,
+        };
+        let (ticket, ask, hosts) = (it.ticket.clone(), it.ask.clone(), it.hosts.clone());
+        Some(Hold { ticket, ask, choice: it.choice, hosts, phase })
+    }
+
+    /// Whether members are stating their bookings again after damage.
+    pub fn is_settling(&self, now: Time) -> bool {
+        now < self.state.settling_until
     }
 
     /// The whole amounts of a member's bookings.

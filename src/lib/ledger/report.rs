@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::explain::Explainer;
 use super::resource::Value;
-use super::{Ledger, Origin, Role, arbiter};
+use super::{Ledger, Origin, Role, Sight, arbiter};
 use crate::config::{self, Policy};
 use crate::job::{Amount, Name, Time};
 
@@ -158,8 +158,12 @@ impl Ledger {
     }
 
     pub fn job_rows(&self, now: Time) -> Vec<JobRow> {
+        self.job_rows_in(&Sight::Full, now)
+    }
+
+    pub fn job_rows_in(&self, sight: &Sight, now: Time) -> Vec<JobRow> {
         let (ruling, explainer) =
-            (arbiter::rule(self, None, now), Explainer::new(&self.state, now));
+            (arbiter::rule(self, None, now), Explainer::new(&self.state, sight, now));
         let mut rows = Vec::new();
         for (id, member) in &self.state.members {
             let row = |name: &Name, ask: &super::Ask, job: &Name, amount, since| JobRow {
@@ -179,7 +183,7 @@ impl Ledger {
                     .is_absent(now)
                     .then(|| format!("{} does not answer", member.who.cluster)),
             };
-            for booking in &member.bookings {
+            for booking in member.bookings.iter().filter(|it| sight.has_job(id, &it.ticket.job)) {
                 for need in booking.needs() {
                     let Some(resource) = self.state.resources.get(&need.name) else { continue };
                     let value = resource.reading.as_ref().map(|reading| &reading.value);
@@ -204,9 +208,8 @@ impl Ledger {
                     });
                 }
             }
-            for (waiter, verdict) in
-                member.waiters.iter().zip(ruling.verdicts.get(id).into_iter().flatten())
-            {
+            let waiters = member.waiters.iter().zip(ruling.verdicts.get(id).into_iter().flatten());
+            for (waiter, verdict) in waiters.filter(|(it, _)| sight.has_job(id, &it.first)) {
                 for need in waiter.ask.needs.choice(0) {
                     let row =
                         row(&need.name, &waiter.ask, &waiter.first, need.amount, waiter.since);
@@ -218,7 +221,7 @@ impl Ledger {
                 }
             }
         }
-        rows.extend(self.outside_rows());
+        rows.extend(self.outside_rows().filter(|_| sight.is_full()));
         let place =
             |row: &JobRow| ["outside", "waiting"].iter().position(|state| row.state == *state);
         rows.sort_by_key(|row| (row.name.clone(), place(row), row.since));

@@ -3,7 +3,10 @@
 mod agent;
 mod directory;
 pub mod feed;
+mod lookout;
 mod membership;
+mod run;
+mod session;
 pub mod slurm;
 mod terms;
 
@@ -13,7 +16,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use agent::{Agent, Attention, Update};
+pub use lookout::Lookout;
 pub use membership::{Home, Membership};
+pub use run::{LEAST_LEASE_S, Order, rest_in_line};
+pub use session::{Listing, Session, Tables};
 pub use terms::settle;
 
 use crate::ledger::{Effect, Ledger, Operation};

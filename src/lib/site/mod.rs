@@ -2,6 +2,8 @@
 //! same commands work whether the site is a control directory or lies behind a connection.
 
 mod api;
+mod api_gres;
+mod api_status;
 mod direct;
 mod guest;
 pub mod presence;
@@ -14,12 +16,16 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub use api::*;
+pub use api_gres::*;
+pub use api_status::*;
 pub use direct::{Direct, serve_reading};
 pub use guest::serve;
 pub use server::Server;
 
 use crate::control::Control;
-use crate::job::{Bytes, Dialect, JobId};
+use crate::job::{Amount, Bytes, Dialect, JobId, Name};
+use crate::ledger::ResourceRow;
+use crate::pool::{Listing, Order, Tables};
 use crate::sys::estate::Estate;
 use crate::wire::manager::Progress;
 
@@ -43,6 +49,11 @@ pub fn open(path: &Path) -> Result<Box<dyn Site>> {
     } else {
         Box::new(direct)
     })
+}
+
+/// A shared site through its socket alone, so that root stays root.
+pub fn open_remote(estate: Estate) -> Result<Box<dyn Site + Send>> {
+    Ok(Box::new(remote::Remote::new(estate)?))
 }
 
 /// For what concerns the pool, which every host may write for itself.
@@ -122,6 +133,24 @@ operations! {
     Progress progress(patience_ms: u64) -> Vec<Result<Progress, (JobId, String)>>;
     /// All the runtime environments, or the one that a request would get.
     Rtes rtes(wanted: Option<String>) -> RteList;
+    /// How the manager is. It starts none.
+    Condition condition() -> Condition;
+    /// With the sizes that batch systems now report.
+    Queues queues() -> Vec<QueueSize>;
+    /// What the caller may see of the configuration, as TOML or JSON.
+    Configuration configuration(json: bool) -> String;
+    /// False if no manager runs.
+    Reload reload() -> bool;
+    ListPool list_pool(tables: Tables) -> Noted<Listing>;
+    /// With no total, goes back to what is declared.
+    SetTotal set_total(name: String, total: Option<Amount>) -> Noted<Option<ResourceRow>>;
+    /// Gives the jobs whose bookings were freed.
+    ReleaseHolder release_holder(cluster: Name, job: Option<Name>, forget: bool) -> Noted<Vec<Name>>;
+    /// Refuses a `gres run` that could never be granted.
+    CheckRun check_run(order: Order) -> Noted<()>;
+    /// Puts a `gres run` in line, or renews its lease. It may wait a moment for the grant.
+    Book book(run: Box<Run>) -> Standing;
+    EndRun end_run(token: String) -> ();
     Overview overview() -> Overview;
     /// The site as it is published. It starts no manager.
     Publish publish(needs_id: bool) -> Box<Publication>;

@@ -1,7 +1,7 @@
 //! The directory of a shared site, which belongs to root: where its parts are, and whom it serves.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -17,6 +17,20 @@ const CHARTER: &str = "shared.toml";
 
 #[derive(Clone, Debug)]
 pub struct Estate(PathBuf);
+
+/// The site's `gridmill.toml`, which can be written even once root has been given up.
+pub struct ConfigFile(File, PathBuf);
+
+impl ConfigFile {
+    /// In place, as its directory is root's. So it keeps its owner and mode too.
+    pub fn rewrite(self, text: &str) -> Result<()> {
+        let ConfigFile(file, path) = self;
+        // A full disk must not leave half of it.
+        super::files::reserve(&file, text.len().max(1) as u64).cannot("write", &path)?;
+        file.write_all_at(text.as_bytes(), 0).cannot("write", &path)?;
+        file.set_len(text.len() as u64).and_then(|()| file.sync_all()).cannot("write", &path)
+    }
+}
 
 impl Estate {
     pub fn planned(root: &Path) -> Result<Estate> {
@@ -38,6 +52,18 @@ impl Estate {
 
     pub fn config_path(&self) -> PathBuf {
         self.0.join("gridmill.toml")
+    }
+
+    pub fn open_config(&self) -> Result<ConfigFile> {
+        let path = self.config_path();
+        ensure!(
+            geteuid().is_root(),
+            "{} is a shared site's; changing it needs root",
+            path.display()
+        );
+        self.charter()?;
+        let file = File::options().write(true).open(&path).cannot("write", &path)?;
+        Ok(ConfigFile(file, path))
     }
 
     pub fn control(&self) -> PathBuf {

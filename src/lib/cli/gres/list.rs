@@ -6,12 +6,13 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use clap::Args;
 
-use super::Session;
+use super::Desk;
 use crate::cli::output::{Console, clock};
 use crate::cli::table::Table;
 use crate::job::units::show_seconds;
-use crate::job::{Amount, Name, Time};
+use crate::job::{Amount, Time};
 use crate::ledger::{ClusterRow, JobRow, ResourceRow};
+use crate::pool::Tables;
 
 #[derive(Args, Default, PartialEq)]
 pub struct Listing {
@@ -35,37 +36,31 @@ impl Listing {
 }
 
 pub fn run(
-    session: Session,
+    mut desk: Desk,
     arguments: Listing,
     json: bool,
     verbose: bool,
     console: &mut Console,
 ) -> Result<()> {
-    let (ledger, now) = (&session.ledger, crate::sys::now());
     let Listing { names, clusters, jobs } = arguments;
-    for error in names.iter().filter_map(|name| ledger.settings(name).err()) {
-        console.complain(error);
-    }
-    let is_shown = |name: &Name| names.is_empty() || names.iter().any(|it| it == &**name);
+    let (is_whole, resources) = (names.is_empty(), verbose || !(clusters || jobs));
+    let wanted = Tables { names, resources, clusters: verbose || clusters, jobs: verbose || jobs };
+    let (listing, now) = (desk.list(wanted, console)?, crate::sys::now());
+    listing.errors.iter().for_each(|error| console.complain(error));
     let mut tables = Vec::new();
-    if verbose || !(clusters || jobs) {
-        let rows =
-            Vec::from_iter(ledger.resource_rows(now).into_iter().filter(|it| is_shown(&it.name)));
-        if rows.is_empty() && names.is_empty() && !json {
+    if let Some(rows) = listing.resources {
+        if rows.is_empty() && is_whole && !json {
             console.say("the pool has no resources; add one with `gres set NAME COUNT`");
             return Ok(());
         }
         rows.iter().filter(|_| json).try_for_each(|row| console.json(row))?;
         tables.push(resource_table(rows));
     }
-    if verbose || clusters {
-        let rows =
-            Vec::from_iter(ledger.cluster_rows(now).into_iter().filter(|it| is_shown(&it.name)));
+    if let Some(rows) = listing.clusters {
         rows.iter().filter(|_| json).try_for_each(|row| console.json(row))?;
         tables.push(cluster_table(rows, now));
     }
-    if verbose || jobs {
-        let rows = Vec::from_iter(ledger.job_rows(now).into_iter().filter(|it| is_shown(&it.name)));
+    if let Some(rows) = listing.jobs {
         rows.iter().filter(|_| json).try_for_each(|row| console.json(row))?;
         tables.push(job_table(rows, now));
     }

@@ -1,14 +1,17 @@
 //! `gres`: the pool of shared resources.
 
 mod admin;
+mod broker;
 mod check;
 mod elim;
 mod keeper;
 mod list;
+mod member;
 mod run;
 mod serve;
 mod session;
 mod slurm;
+mod tenant;
 
 use std::time::Duration;
 
@@ -18,7 +21,7 @@ use clap::{Parser, Subcommand};
 use super::output::Console;
 use crate::config::Period;
 use crate::job::Amount;
-use session::{Session, Whereabouts};
+use session::{Desk, Whereabouts};
 
 /// List, set and share out licences and other resources
 ///
@@ -126,7 +129,7 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
             "names, --clusters and --jobs belong to the listing; put the verb first".into()
         )
     );
-    let open = |will_write, console: &mut Console| Session::open(&whereabouts, will_write, console);
+    let open = |will_write, console: &mut Console| Desk::open(&whereabouts, will_write, console);
     match verb.unwrap_or(Verb::List(list::Listing::default())) {
         Verb::List(own) => {
             list::run(open(false, console)?, listing.and(own), json, verbose, console)
@@ -144,7 +147,7 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         }
         Verb::Run(own) => run::run(&whereabouts, own, verbose, console),
         Verb::Serve => serve::run(&whereabouts, verbose, console),
-        Verb::Slurm(own) => slurm::run(open(false, console)?, own, verbose),
+        Verb::Slurm(own) => slurm::run(whereabouts.session(false, console)?, own, verbose),
         Verb::Check => check::run(&whereabouts, json, console),
         Verb::Elim(own) => elim::run(own, json, console),
     }

@@ -16,21 +16,21 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill, raise};
 use nix::unistd::Pid;
 
-use super::keeper::{self, Orders};
-use super::{Session, Whereabouts};
+use super::keeper::{self, Orders, Route};
+use super::session::told;
+use super::{Desk, Whereabouts};
 use crate::cli::Usage;
 use crate::cli::output::Console;
 use crate::cli::request::Request;
 use crate::config::check_name;
 use crate::job::Description;
 use crate::job::units::parse_seconds;
-use crate::ledger::{Ask, DEFAULT_PROJECT, Operation, Role, Size};
+use crate::ledger::Operation;
+use crate::pool::{LEAST_LEASE_S, Order};
+use crate::site::{self, Noted};
 use crate::sys::wait::{self, Signals};
 use crate::sys::{family, host};
 
-/// What limits on queues take the command's queue to be.
-const QUEUE: &str = "gres-run";
-const LEAST_LEASE_S: u64 = 10;
 /// Carries the keeper's orders, and makes this executable the keeper.
 const ORDERS_VARIABLE: &str = "GRIDMILL_KEEPER";
 
@@ -81,7 +81,7 @@ fn can_be_found(program: &OsString) -> bool {
 }
 
 fn prepare(
-    session: &Session,
+    desk: &mut Desk,
     arguments: &Arguments,
     verbose: bool,
     console: &mut Console,
@@ -97,23 +97,31 @@ fn prepare(
     job.validate()?;
     let needs =
         job.resources.ok_or_else(|| Usage("name what to wait for, as in -r solver=1".into()))?;
-    let mut ask = Ask {
-        user: host::user().into(),
-        project: arguments.account.as_deref().unwrap_or(DEFAULT_PROJECT).into(),
-        queue: QUEUE.into(),
-        needs,
-        size: Some(Size { cores, memory_mb: job.memory_mb.unwrap_or(0) }),
-    };
-    let mut warnings = Vec::new();
-    ask.needs = crate::pool::settle(&session.ledger, ask.clone(), cores, 1, &mut warnings)?.needs;
-    warnings.iter().for_each(|warning| console.say(format_args!("warning: {warning}")));
     let cluster = arguments.cluster.as_deref().filter(|name| !name.is_empty());
     cluster.map(check_name).transpose().map_err(|error| Usage(format!("--cluster: {error}")))?;
+    let order = Order {
+        needs,
+        account: job.account,
+        cores: arguments.cores,
+        memory_mb: job.memory_mb,
+        cluster: cluster.map(Into::into),
+        lease_s: arguments.lease,
+    };
+    let route = match desk {
+        Desk::Own(session) => {
+            let ask = Noted::by(|notes| order.settle(&session.ledger, host::user(), notes))?;
+            let cluster = order.cluster.unwrap_or_else(|| session.membership.cluster.clone());
+            Route::Pool { cluster, ask: told(ask, console).into() }
+        }
+        Desk::Site(site) => {
+            told(site.check_run(order.clone())?, console);
+            Route::Site(order)
+        }
+    };
     Ok(Orders {
         id: uuid::Uuid::new_v4().simple().to_string(),
-        cluster: cluster.map_or_else(|| session.membership.cluster.clone(), Into::into),
-        role: Role::Command { lease_s: arguments.lease },
-        ask: ask.into(),
+        route,
+        lease_s: arguments.lease,
         caller: std::process::id().cast_signed(),
         group: nix::unistd::getpgrp().as_raw(),
         timeout_s: arguments.timeout.filter(|it| *it > 0).or(arguments.no_wait.then_some(0)),
@@ -134,8 +142,19 @@ pub fn run(
         return keeper::keep(whereabouts, serde_json::from_str(&orders)?, command, console);
     }
     // Before this process adopts orphans, since it may start a manager.
-    let mut session = Session::open(whereabouts, false, console)?;
-    let orders = prepare(&session, &arguments, verbose, console)?;
+    let mut desk = match whereabouts.estate()? {
+        Some(estate) => Desk::Site(site::open_remote(estate)?),
+        None => Desk::open(whereabouts, false, console)?,
+    };
+    let orders = prepare(&mut desk, &arguments, verbose, console)?;
+    // The keeper has a connection of its own, and a user may have only so many.
+    let session = match desk {
+        Desk::Own(session) => Some(session),
+        Desk::Site(site) => {
+            drop(site);
+            None
+        }
+    };
     if !can_be_found(&arguments.command[0]) {
         console.say(format_args!(
             "cannot run {}: there is no such program",
@@ -153,7 +172,12 @@ pub fn run(
     // Out of reach of whatever stops or kills the caller's group.
     let keeper = command.process_group(0).spawn().context("cannot start its keeper")?;
     let keeper = Pid::from_raw(keeper.id().cast_signed());
-    let who = orders.identity(&session.membership, keeper.as_raw());
+    let who = match (&session, &orders.route) {
+        (Some(session), Route::Pool { cluster, .. }) => {
+            Some(orders.identity(&session.membership, cluster, keeper.as_raw()))
+        }
+        _ => None,
+    };
     let mut was_interrupted = false;
     let status = loop {
         for (signal, is_from_terminal) in signals.received_with_origin() {
@@ -174,7 +198,11 @@ pub fn run(
     if status.code().is_none() {
         console.say("its keeper was killed, and so is the command");
         family::end_descendants(std::time::Duration::ZERO);
-        session.call(&Operation::Depart(vec![who]))?;
+        if let Some((mut session, who)) = session.zip(who) {
+            session.call(&Operation::Depart(vec![who]))?;
+        } else if let Some(estate) = whereabouts.estate()? {
+            <dyn site::Site>::end_run(&mut *site::open_remote(estate)?, orders.id)?;
+        }
     }
     console.status = family::shell_status(status);
     // A shell gives up its script only if what it waited for died of the signal.

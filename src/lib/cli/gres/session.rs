@@ -1,16 +1,17 @@
 //! Finding the pool that a `gres` command is about, and bringing it up to date.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{Args, ValueHint};
 
 use crate::cli::Place;
 use crate::cli::output::Console;
-use crate::ledger::{Effect, Ledger, Operation};
-use crate::pool::{Membership, Pool};
-use crate::site::{self, Direct};
+use crate::job::{Amount, Name};
+use crate::ledger::{ResourceRow, Sight};
+use crate::pool::{Listing, Membership, Session, Tables};
+use crate::site::{self, Direct, Noted, Site};
+use crate::sys::estate::Estate;
 
 #[derive(Args)]
 pub struct Whereabouts {
@@ -37,52 +38,78 @@ impl Whereabouts {
         let (membership, warning) = site.membership(will_write)?;
         Ok((membership, Some(site), warning))
     }
+
+    /// The shared site, if the pool is to be reached through one.
+    pub fn estate(&self) -> Result<Option<Estate>> {
+        Ok(if self.named_pool().is_some() { None } else { Estate::at(&self.place.path()?) })
+    }
+
+    pub fn session(&self, will_write: bool, console: &mut Console) -> Result<Session> {
+        let mut notes = Vec::new();
+        let value = match self.named_pool() {
+            Some(directory) => {
+                let membership = Membership::foreign(&directory, will_write)?;
+                Session::open(membership, will_write, &mut notes, |_, _| Ok(None))?
+            }
+            None => site::open_direct(&self.place.path()?)?.pool_session(will_write, &mut notes)?,
+        };
+        Ok(told(Noted { value, notes }, console))
+    }
 }
 
-pub struct Session {
-    pub membership: Membership,
-    pub pool: Box<dyn Pool>,
-    pub ledger: Arc<Ledger>,
+pub fn told<T>(answer: Noted<T>, console: &mut Console) -> T {
+    answer.notes.iter().for_each(|note| console.say(note));
+    answer.value
 }
 
-impl Session {
-    /// One who may only read the pool still gets it, as it is.
+/// The pool itself, or a shared site that deals with it for the caller.
+pub enum Desk {
+    Own(Box<Session>),
+    Site(Box<dyn Site>),
+}
+
+impl Desk {
     pub fn open(
         whereabouts: &Whereabouts,
         will_write: bool,
         console: &mut Console,
-    ) -> Result<Session> {
-        let (membership, site, warning) = whereabouts.find(will_write)?;
-        let mut pool = membership.open();
-        let ledger = pool.call(&Operation::Look)?.ledger;
-        if will_write && !membership.is_private() && !membership.directory.exists() {
-            console.say(format_args!("making a new pool at {}", membership.directory.display()));
-        }
-        let declared = membership.declared();
-        let errors =
-            declared.errors.iter().map(|error| format!("keeping the old policies: {error}"));
-        let mut warnings = Vec::from_iter(warning.into_iter().chain(errors));
-        let tidy = || -> Result<_> {
-            pool.call(&Operation::Declare(declared.declarations))?;
-            pool.bury(ledger, false)?;
-            site.map_or(Ok(None), |mut site| site.rouse_for_pool(&membership, &mut *pool))
+    ) -> Result<Desk> {
+        Ok(match whereabouts.estate()? {
+            Some(estate) => Desk::Site(site::open(estate.root())?),
+            None => Desk::Own(whereabouts.session(will_write, console)?.into()),
+        })
+    }
+
+    pub fn list(&mut self, tables: Tables, console: &mut Console) -> Result<Listing> {
+        Ok(match self {
+            Desk::Own(session) => session.list(&tables, &Sight::Full),
+            Desk::Site(site) => told(site.list_pool(tables)?, console),
+        })
+    }
+
+    pub fn set(
+        &mut self,
+        name: &str,
+        total: Option<Amount>,
+        console: &mut Console,
+    ) -> Result<Option<ResourceRow>> {
+        let answer = match self {
+            Desk::Own(session) => Noted::by(|notes| session.set(name, total, notes)),
+            Desk::Site(site) => site.set_total(name.into(), total),
         };
-        warnings.extend(tidy().unwrap_or_else(|error| Some(format!("{error:#}"))));
-        warnings.iter().for_each(|warning| console.say(format_args!("warning: {warning}")));
-        let ledger = pool.call(&Operation::Look)?.ledger;
-        Ok(Session { membership, pool, ledger })
+        Ok(told(answer?, console))
     }
 
-    /// Reads the ledger again, and tells it of holders on this host that have died.
-    pub fn refresh(&mut self) -> Result<()> {
-        self.call(&Operation::Look)?;
-        self.ledger = self.pool.bury(self.ledger.clone(), true)?;
-        Ok(())
-    }
-
-    pub fn call(&mut self, operation: &Operation) -> Result<Effect> {
-        let answer = self.pool.call(operation)?;
-        self.ledger = answer.ledger;
-        Ok(answer.effect)
+    pub fn release(
+        &mut self,
+        cluster: Name,
+        job: Option<Name>,
+        forget: bool,
+        console: &mut Console,
+    ) -> Result<Vec<Name>> {
+        match self {
+            Desk::Own(session) => session.release(cluster, job, forget),
+            Desk::Site(site) => Ok(told(site.release_holder(cluster, job, forget)?, console)),
+        }
     }
 }

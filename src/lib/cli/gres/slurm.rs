@@ -8,11 +8,12 @@ use clap::Args;
 use itertools::Itertools;
 use nix::sys::signal::Signal;
 
-use super::{Session, admin, interval, period};
+use super::{interval, period};
 use crate::cli::Usage;
 use crate::config::check_name;
 use crate::job::Name;
 use crate::ledger::{Operation, Role};
+use crate::pool::Session;
 use crate::pool::slurm::{Books, Controller, Units};
 use crate::sys::wait::{self, Signals};
 use crate::sys::{self, logging};
@@ -107,7 +108,7 @@ pub fn run(mut session: Session, arguments: Arguments, verbose: bool) -> Result<
 /// Two would undo each other's bookings and reservation.
 fn ensure_alone(session: &mut Session, id: &str, cluster: &Name) -> Result<()> {
     if session.ledger.present().any(|(who, _)| &*who.id == id) {
-        admin::call_roll(session, cluster)?;
+        session.call_roll(cluster)?;
     }
     for (who, is_alive) in session.ledger.roll(cluster, sys::now()) {
         ensure!(

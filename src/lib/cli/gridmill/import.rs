@@ -12,6 +12,7 @@ use crate::cli::output::Console;
 use crate::config::Config;
 use crate::control::Control;
 use crate::import::{self, MAX_BYTES, Source};
+use crate::sys::estate::Estate;
 use crate::sys::files::{self, PathContext};
 
 #[derive(Args)]
@@ -35,7 +36,7 @@ pub fn import(place: &Place, options: Options, console: &mut Console) -> Result<
         console.say(note);
     }
     match (Config::parse(&imported.toml, "the result"), options.write) {
-        (Ok(_), true) => store(Control::open(&place.path()?)?, &imported.toml, console)?,
+        (Ok(_), true) => store(&place.path()?, &imported.toml, console)?,
         (Ok(_), false) => {}
         // Such a file would stop the site from taking jobs.
         (Err(error), true) => {
@@ -57,15 +58,27 @@ fn read(path: &Path) -> Result<Source> {
     Source::new(name, &bytes)
 }
 
-fn store(mut control: Control, text: &str, console: &mut Console) -> Result<()> {
-    control.create()?;
-    let path = control.config_path();
-    let old = files::optional(fs::read(&path)).cannot("read", &path)?;
-    if let Some(old) = old.filter(|old| old != text.as_bytes()) {
-        let copy = keep(&path, &old)?;
-        console.say(format_args!("the earlier file is kept as {}", copy.display()));
-    }
-    control.replace_config(text)?;
+fn store(directory: &Path, text: &str, console: &mut Console) -> Result<()> {
+    let mut keep_old = |path: &Path| -> Result<()> {
+        let old = files::optional(fs::read(path)).cannot("read", path)?;
+        if let Some(old) = old.filter(|old| old != text.as_bytes()) {
+            let copy = keep(path, &old)?;
+            console.say(format_args!("the earlier file is kept as {}", copy.display()));
+        }
+        Ok(())
+    };
+    let path = if let Some(estate) = Estate::at(directory) {
+        let file = estate.open_config()?;
+        keep_old(&estate.config_path())?;
+        file.rewrite(text)?;
+        estate.config_path()
+    } else {
+        let mut control = Control::open(directory)?;
+        control.create()?;
+        keep_old(&control.config_path())?;
+        control.replace_config(text)?;
+        control.config_path()
+    };
     let path = path.display();
     console.say(format_args!("wrote {path}; a running manager takes it on `gridmill reload`"));
     Ok(())

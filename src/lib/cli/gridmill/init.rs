@@ -1,6 +1,7 @@
 //! `gridmill init` and `gridmill login`: setting up a batch queue, and opening its connection.
 
 use std::io::Write;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -13,6 +14,7 @@ use crate::config::{Backend, Queue, check_name};
 use crate::control::Control;
 use crate::job::counted;
 use crate::site::presence;
+use crate::sys::estate::Estate;
 use crate::wire::manager::Ask;
 
 #[derive(Args)]
@@ -37,7 +39,10 @@ pub struct Options {
     pub user: Option<String>,
 }
 
-pub fn init(mut control: Control, options: Options, console: &mut Console) -> Result<()> {
+pub fn init(path: &Path, options: Options, console: &mut Console) -> Result<()> {
+    // Before root is given up, so that the search is made as the site's account.
+    let roots_file = Estate::at(path).map(|it| it.open_config()).transpose()?;
+    let mut control = Control::open(path)?;
     let text = control.config_text()?;
     let config = control.parse_config(&text)?;
     let Options { ssh, ssh_option, name, backend, .. } = options;
@@ -101,7 +106,10 @@ pub fn init(mut control: Control, options: Options, console: &mut Console) -> Re
     control
         .parse_config(&new)
         .with_context(|| format!("cannot add this to the file as it is written:\n{stanza}"))?;
-    control.replace_config(&new)?;
+    match roots_file {
+        Some(file) => file.rewrite(&new)?,
+        None => control.replace_config(&new)?,
+    }
     write!(console, "{default}{stanza}")?;
     console.flush()?;
     console.say(format_args!("added to {}", path.display()));

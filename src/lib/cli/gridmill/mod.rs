@@ -161,10 +161,10 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         Verb::Init(init::Options { user: Some(user), .. }) => {
             shared::init(arguments.place.named(), &user, console)
         }
-        Verb::Init(options) => init::init(open()?, options, console),
+        Verb::Init(options) => init::init(&arguments.place.path()?, options, console),
         Verb::Import(options) => import::import(&arguments.place, options, console),
         Verb::Login { queue } => init::login(open()?, &queue, console),
-        Verb::Queues { json } => queues::queues(open()?, json, console),
+        Verb::Queues { json } => queues::queues(&mut *arguments.place.open()?, json, console),
         Verb::Rte { name, json } => rte::rte(&mut *arguments.place.open()?, name, json, console),
         Verb::Start { at_boot } => match Estate::at(&arguments.place.path()?) {
             Some(estate) => shared::start(&estate, at_boot),
@@ -180,11 +180,11 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         }
         Verb::Stop { kill, not_at_boot } => service::stop(open()?, kill, not_at_boot, console),
         Verb::Status { probe: true, .. } => probe::probe(&arguments.place, console),
-        Verb::Status { json, .. } => status::status(&open()?, json, console),
+        Verb::Status { json, .. } => status::status(&arguments.place.path()?, json, console),
         Verb::Pause => arguments.place.open()?.pause(true),
         Verb::Resume => arguments.place.open()?.pause(false),
-        Verb::Reload => service::reload(&open()?, console),
-        Verb::Config { json } => status::config(&open()?, json, console),
+        Verb::Reload => service::reload(&arguments.place.path()?, console),
+        Verb::Config { json } => status::config(&mut *arguments.place.open()?, json, console),
         Verb::Cache { clean, json } => cache::cache(&open()?, clean, json, console),
         Verb::Check { dry_run, json } => check(&arguments.place, !dry_run, json, console),
         Verb::Adopt => open()?.adopt(),

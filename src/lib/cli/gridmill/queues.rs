@@ -5,13 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::backend;
 use crate::cli::output::Console;
 use crate::cli::table::Table;
-use crate::config::{Backend, Queue};
-use crate::control::Control;
+use crate::config::Backend;
 use crate::job::State;
-use crate::site::{self, Query};
+use crate::site::{Query, QueueSize, Site};
 
 #[derive(Serialize)]
 struct QueueRow<'a> {
@@ -30,12 +28,8 @@ struct QueueRow<'a> {
     error: Option<String>,
 }
 
-pub fn queues(mut control: Control, json: bool, console: &mut Console) -> Result<()> {
-    let config = control.parse_config(&control.config_text()?)?;
-    if config.queue.values().any(Queue::is_batch) {
-        control.create()?;
-    }
-    let site = &mut *site::open(control.root())?;
+pub fn queues(site: &mut dyn Site, json: bool, console: &mut Console) -> Result<()> {
+    let queues = site.queues()?;
     let mut counts = BTreeMap::<String, [u64; 3]>::new();
     site.for_each_row(Query { tasks: true, ..Query::default() }, |row| {
         let place = if row.state >= State::Running { 2 } else { row.handed.into() };
@@ -45,20 +39,7 @@ pub fn queues(mut control: Control, json: bool, console: &mut Console) -> Result
     let nodes = site.overview()?.nodes;
     let local_cores: u64 = nodes.iter().map(|node| u64::from(node.cores)).sum();
     let local_used: u64 = nodes.iter().map(|node| node.cores_used).sum();
-    let size = |name: &str, queue: &Queue| match queue.is_batch() {
-        false => {
-            Ok(Some([nodes.len() as u64, local_cores, local_cores.saturating_sub(local_used)]))
-        }
-        true => backend::capacity(control.batch_home(name, queue))
-            .map(|found| found.map(|it| [it.nodes.into(), it.cores, it.free_cores])),
-    };
-    // Together, so that systems which do not answer are waited for once.
-    let sizes = std::thread::scope(|scope| {
-        let asked = Vec::from_iter(
-            config.queue.iter().map(|(name, queue)| scope.spawn(|| size(name, queue))),
-        );
-        Vec::from_iter(asked.into_iter().map(|thread| thread.join().unwrap_or(Ok(None))))
-    });
+    let local = [nodes.len() as u64, local_cores, local_cores.saturating_sub(local_used)];
     let headings = [
         "QUEUE",
         "BACKEND",
@@ -71,13 +52,11 @@ pub fn queues(mut control: Control, json: bool, console: &mut Console) -> Result
         "NOTE",
     ];
     let mut table = Table::new(&headings, true);
-    for ((name, queue), size) in config.queue.iter().zip(sizes) {
+    for QueueSize { name, default, backend, ssh, size, error } in queues {
+        let (name, ssh) = (name.as_str(), ssh.as_deref());
         let [waiting, batch_waiting, running] = counts.get(name).copied().unwrap_or_default();
-        let error = size.as_ref().err().map(|error| format!("{error:#}"));
-        let [nodes, cores, free_cores] =
-            size.ok().flatten().map_or([None; 3], |size| size.map(Some));
-        let (default, backend, ssh) =
-            (*name == config.default_queue, queue.backend, queue.ssh.as_deref());
+        let size = if backend == Backend::Local { Some(local) } else { size };
+        let [nodes, cores, free_cores] = size.map_or([None; 3], |size| size.map(Some));
         let row = QueueRow {
             name,
             default,

@@ -191,6 +191,10 @@ fn cancel_handed(control: &Control, console: &mut Console) -> Result<()> {
         if ids.is_empty() {
             return Ok(());
         }
+        ensure!(
+            control.estate().is_none() || presence::is_running(control),
+            "only the manager can cancel the jobs that batch systems have; run `gridmill start` first"
+        );
         control.set_stopped(false)?;
         gm_ctl::request(site, Action::Cancel, Selection::of(ids), console)?;
         presence::wake(control)?;
@@ -218,6 +222,10 @@ pub fn stop(
     not_at_boot: bool,
     console: &mut Console,
 ) -> Result<()> {
+    ensure!(
+        !not_at_boot || control.estate().is_none(),
+        "`systemctl disable gridmill` keeps a shared site from starting at boot"
+    );
     control.create()?;
     control.make_directories()?;
     drop(Journal::open(&control)?);
@@ -258,15 +266,8 @@ pub fn stop(
     Ok(())
 }
 
-pub fn reload(control: &Control, console: &mut Console) -> Result<()> {
-    if control.is_guest() {
-        return Journal::open(control).map(drop);
-    }
-    if presence::ask(control, &Ask::Reload, PATIENCE)
-        .context("the manager keeps its old configuration")?
-        .is_none()
-    {
-        control.parse_config(&control.config_text()?)?;
+pub fn reload(path: &Path, console: &mut Console) -> Result<()> {
+    if !site::open(path)?.reload()? {
         console
             .say("no manager is running; the configuration is valid, and the next one will use it");
     }

@@ -2,20 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::time::Duration;
+use std::path::Path;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use crate::cli::output::{Console, tally};
 use crate::cli::table::Table;
-use crate::config::{GpuList, Megabytes};
-use crate::control::Control;
 use crate::job::{Bytes, State};
-use crate::pool::Membership;
-use crate::site::{self, Query, presence};
-use crate::sys::hardware;
-use crate::wire::manager::Ask;
+use crate::site::{self, Condition, Query, Site};
+use crate::sys::channel::Channel;
+use crate::sys::estate::Estate;
 
 #[derive(Serialize)]
 struct Status {
@@ -28,45 +25,57 @@ struct Status {
     directory: Bytes,
     home: Option<String>,
     log: Bytes,
-    /// The tasks of unfinished jobs, by state.
-    jobs: BTreeMap<State, u64>,
+    /// The tasks of unfinished jobs, by state. None if there is nobody to ask.
+    jobs: Option<BTreeMap<State, u64>>,
     warnings: Vec<String>,
 }
 
-pub fn status(control: &Control, json: bool, console: &mut Console) -> Result<()> {
-    let answer = presence::ask(control, &Ask::Situation, Duration::from_secs(5));
-    let running = !matches!(answer, Ok(None));
-    let notice = control.notice().filter(|_| running);
-    let mut warnings = Vec::from_iter(answer.err().map(|error| format!("{error:#}")));
-    warnings.extend(notice.as_ref().and_then(|notice| notice.logout_warning.clone()));
-    let on_disk = control.config_text().and_then(|text| control.parse_config(&text));
-    match (on_disk, notice.as_ref().and_then(|notice| control.parse_config(&notice.config).ok())) {
-        (Err(error), _) => warnings.push(format!("{error:#}")),
-        (Ok(file), Some(in_force)) if file != in_force => {
-            warnings.push("gridmill.toml has changed; run `gridmill reload`".into())
-        }
-        _ => {}
-    }
+/// All that its users can know of a shared site that is not running.
+fn closed(path: &Path) -> Result<Option<Condition>> {
+    let Some(estate) = Estate::at(path) else { return Ok(None) };
+    let is_closed = Channel::connect(&estate.socket())?.is_none() && !estate.enter()?;
+    Ok(is_closed.then(|| Condition {
+        stopped: true,
+        directory: estate.root().to_owned().into(),
+        log: estate.control().join("log").into(),
+        ..Condition::default()
+    }))
+}
+
+fn count(site: &mut dyn Site) -> Result<BTreeMap<State, u64>> {
     let mut jobs = BTreeMap::new();
-    site::open(control.root())?.for_each_row(Query::default(), |row| {
+    site.for_each_row(Query::default(), |row| {
         let counts = row.tasks.unwrap_or_else(|| [(row.state, 1)].into());
         for (state, count) in counts.into_iter().filter(|(state, _)| !state.has_ended()) {
             *jobs.entry(state).or_default() += u64::from(count);
         }
         Ok(())
     })?;
-    let status = Status {
-        running,
-        pid: notice.as_ref().map(|notice| notice.pid),
-        version: notice.map(|notice| notice.version),
-        stopped: control.is_stopped(),
-        paused: control.switches()?.paused,
-        directory: control.root().to_owned().into(),
-        home: control.home().map(str::to_owned),
-        log: control.log_directory().into(),
-        jobs,
-        warnings,
+    Ok(jobs)
+}
+
+pub fn status(path: &Path, json: bool, console: &mut Console) -> Result<()> {
+    let (condition, jobs) = match closed(path)? {
+        Some(condition) => (condition, None),
+        None => {
+            let site = &mut *site::open(path)?;
+            (site.condition()?, Some(count(site)?))
+        }
     };
+    let Condition {
+        running,
+        pid,
+        version,
+        stopped,
+        paused,
+        directory,
+        home,
+        is_guest,
+        log,
+        warnings,
+    } = condition;
+    let status =
+        Status { running, pid, version, stopped, paused, directory, home, log, jobs, warnings };
     if json {
         return Ok(console.json(&status)?);
     }
@@ -74,17 +83,18 @@ pub fn status(control: &Control, json: bool, console: &mut Console) -> Result<()
     table.cell("manager").cell(match (status.pid, &status.home) {
         (Some(pid), _) => format!("running (pid {pid})"),
         _ if running => "running".into(),
-        (_, Some(home)) if control.is_guest() => format!("on {home}, if anywhere; ask there"),
+        (_, Some(home)) if is_guest => format!("on {home}, if anywhere; ask there"),
+        _ if Estate::at(path).is_some() => "stopped; root starts it with `gridmill start`".into(),
         _ if status.stopped => "stopped; `gridmill start` starts it".into(),
         _ => "not running; it starts when there is work".into(),
     });
     if status.paused {
         table.cell("paused").cell("no job starts until `gridmill resume`");
     }
-    table.cell("jobs").cell(if status.jobs.is_empty() {
-        "none unfinished".into()
-    } else {
-        tally(status.jobs)
+    table.cell("jobs").cell(match status.jobs {
+        None => "not known until it runs".into(),
+        Some(jobs) if jobs.is_empty() => "none unfinished".into(),
+        Some(jobs) => tally(jobs),
     });
     table.cell("directory").cell(status.directory).cell("log").cell(status.log);
     table.write(console)?;
@@ -92,23 +102,6 @@ pub fn status(control: &Control, json: bool, console: &mut Console) -> Result<()
     Ok(())
 }
 
-pub fn config(control: &Control, json: bool, console: &mut Console) -> Result<()> {
-    let mut config = control.parse_config(&control.config_text()?)?;
-    config.name = Some(Membership::of(control.pool_home(config.clone())).cluster.to_string());
-    for node in hardware::nodes(&config, true) {
-        let sizes = (Some(Megabytes(node.memory_mb)), Some(GpuList(node.gpus)));
-        match config.nodes.get_mut(&node.name) {
-            Some(part) => (part.memory, part.gpus) = sizes,
-            None => {
-                (config.node.name, config.node.cores) =
-                    (Some(node.name), node.cores.try_into().ok());
-                (config.node.memory, config.node.gpus) = sizes;
-            }
-        }
-    }
-    if json {
-        Ok(console.json(&config)?)
-    } else {
-        Ok(console.write_all(toml::to_string(&config)?.as_bytes())?)
-    }
+pub fn config(site: &mut dyn Site, json: bool, console: &mut Console) -> Result<()> {
+    Ok(console.write_all(site.configuration(json)?.as_bytes())?)
 }

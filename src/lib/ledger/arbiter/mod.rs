@@ -14,6 +14,7 @@ use super::Ledger;
 use super::Role;
 use super::limits::{Draw, Usage};
 use super::shares::{Party, parties};
+use super::sight::Mention;
 use crate::job::{Amount, Name, Need, Time};
 use line::{Entry, Line};
 use supply::Supply;
@@ -39,11 +40,11 @@ pub(super) enum Hindrance {
         name: Name,
         amount: Amount,
     },
-    /// With the job and cluster of the first waiter for which free units are set aside.
+    /// With the first waiter for which free units are set aside.
     Short {
         name: Name,
         amount: Amount,
-        ahead: Option<(Name, Name)>,
+        ahead: Option<Mention>,
     },
     BeyondPart {
         name: Name,
@@ -57,7 +58,7 @@ pub(super) enum Hindrance {
         cap: Amount,
         booked: Amount,
         /// The first few jobs that count towards it, and how many more there are.
-        holders: (Vec<String>, usize),
+        holders: (Vec<Mention>, usize),
     },
 }
 
@@ -332,8 +333,7 @@ impl<'a> Arbiter<'a> {
                 Prospect::Short(need) => {
                     let first = self.supplies.get(&need.name).and_then(|it| it.takers.first());
                     let ahead = first.map(|index| &self.line.entries[*index]);
-                    let ahead =
-                        ahead.map(|it| (it.waiter.first.clone(), it.member.who.cluster.clone()));
+                    let ahead = ahead.map(|it| Mention::of(&it.member.who, &it.waiter.first));
                     let (name, amount) = named(need);
                     Hindrance::Short { name, amount, ahead }
                 }
@@ -346,9 +346,8 @@ impl<'a> Arbiter<'a> {
                     holders: {
                         let holders = self.usage.holders(&draw);
                         let named = holders.iter().take(super::explain::NAMED);
-                        let named = named.map(|(member, it)| {
-                            format!("{}@{}", it.ticket.job, member.who.cluster)
-                        });
+                        let named =
+                            named.map(|(member, it)| Mention::of(&member.who, &it.ticket.job));
                         (named.collect(), holders.len().saturating_sub(super::explain::NAMED))
                     },
                 },

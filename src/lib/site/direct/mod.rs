@@ -3,6 +3,7 @@
 
 mod act;
 mod aftercare;
+mod gres;
 mod inspect;
 mod list;
 mod nodes;
@@ -13,7 +14,9 @@ mod reader;
 mod rights;
 mod route;
 mod rte;
+mod runs;
 mod select;
+mod status;
 mod submit;
 mod watch;
 
@@ -44,6 +47,8 @@ pub struct Direct {
     fetching: outputs::Fetching,
     reader: reader::Reader,
     watch: watch::Watch,
+    /// The `gres run` that this connection stands for.
+    run: Option<runs::Proxy>,
     /// The job whose output was last read, and the tasks that it was read for.
     reading: Option<(Stored, Span)>,
     /// Something was appended with no manager there to copy it to the jobs' files.
@@ -81,6 +86,7 @@ impl Direct {
             fetching: outputs::Fetching::default(),
             reader: reader::Reader::default(),
             watch,
+            run: None,
             reading: None,
             owes_upkeep: false,
             large_submission: None,

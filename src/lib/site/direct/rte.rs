@@ -11,7 +11,10 @@ impl Direct {
     pub(in crate::site) fn rtes(&mut self, wanted: Option<String>) -> Result<RteList> {
         let settings = self.settings()?;
         let catalogue = Catalogue::open(&settings.config, self.control.root())?;
-        let mut warnings = Vec::from_iter(settings.warning.into_iter().chain(catalogue.warnings()));
+        // It may quote the file.
+        let is_operator = self.rights()?.is_operator;
+        let change = settings.warning.filter(|_| is_operator);
+        let mut warnings = Vec::from_iter(change.into_iter().chain(catalogue.warnings()));
         let mut defaults = Vec::new();
         for default in &settings.config.default_rtes {
             match catalogue.choose(&default.parse()?, &[]) {
