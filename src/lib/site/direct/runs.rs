@@ -70,7 +70,8 @@ fn vet(mut order: Order, rights: &Rights, config: &Config, own_cluster: &str) ->
         );
     }
     let usual = config.user.get(&rights.person.name).and_then(|it| it.default_account.clone());
-    order.account = order.account.or(usual);
+    let first = || rights.person.accounts(config).next().map(String::from);
+    order.account = order.account.or(usual).or_else(first);
     if let Some(account) = order.account.as_deref().filter(|_| !config.account.is_empty()) {
         let is_member = rights.person.accounts(config).any(|it| it == account);
         ensure!(
