@@ -35,6 +35,7 @@ mod s3;
 mod script_corpus;
 mod shared_batch;
 mod shared_file_system;
+mod shared_gres;
 mod shared_site;
 mod slapd;
 mod slurm_licences;

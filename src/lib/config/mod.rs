@@ -12,6 +12,7 @@ mod oversubscribe;
 mod part;
 mod people;
 mod policies;
+mod public;
 mod queue;
 mod resource;
 mod rte;

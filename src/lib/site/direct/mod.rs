@@ -4,6 +4,7 @@
 mod act;
 mod aftercare;
 mod bounds;
+mod gres;
 mod inspect;
 mod labels;
 mod list;
@@ -18,8 +19,10 @@ mod restraint;
 mod rights;
 mod route;
 mod rte;
+mod runs;
 mod select;
 mod shares;
+mod status;
 mod submit;
 mod watch;
 
@@ -57,6 +60,8 @@ pub struct Direct {
     fetching: outputs::Fetching,
     reader: reader::Reader,
     watch: watch::Watch,
+    /// The `gres run` that this connection stands for.
+    run: Option<runs::Proxy>,
     /// The job whose output was last read, and the tasks that it was read for.
     reading: Option<(Stored, Span)>,
     /// Something was appended with no manager there to copy it to the jobs' files.
@@ -96,6 +101,7 @@ impl Direct {
             fetching: outputs::Fetching::default(),
             reader: reader::Reader::default(),
             watch,
+            run: None,
             reading: None,
             owes_upkeep: false,
             large_submission: None,
