@@ -1,39 +1,29 @@
-//! The manager's end of staging: giving errands to the mover, and keeping jobs' own directories.
+//! The manager's end of staging: giving errands to the mover or, in a shared site, to deputies.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::sys::eventfd::EventFd;
-use walkdir::WalkDir;
 
+use super::deputies::Deputies;
 use super::engine::{Direction, Engine, FileOrder, Move};
 use super::launch::Launcher;
-use crate::config::{Config, Staging};
+use crate::config::Config;
 use crate::control::Control;
 use crate::job::units::show_bytes;
-use crate::job::{JobId, Output, Time, check_distinct, counted};
-use crate::staging::{self, Errand, Failure, Mover, Progress, Work};
-use crate::sys::files::{self, PathContext};
+use crate::job::{JobId, Time, counted};
+use crate::staging::{Assignment, Mover, Progress, Report, Setback, Work};
 
-/// Beside a directory: the attempt that it is for, unless that is the first.
-const ATTEMPT_NOTE: &str = "attempt";
-/// Beside a directory: all was delivered, and what is not to be kept may have been removed.
-const DELIVERED_NOTE: &str = "done";
-
-/// Why an errand failed, and whether it could succeed without the program running again.
-struct Setback {
-    message: String,
-    resumable: bool,
+enum Hands {
+    Own(Mover),
+    Deputies(Deputies),
 }
 
 pub struct Carrier {
     control: Control,
-    config: Arc<Staging>,
-    mover: Mover,
+    hands: Hands,
     waker: Arc<EventFd>,
     tell: Sender<(Move, Option<Setback>)>,
     results: Receiver<(Move, Option<Setback>)>,
@@ -42,21 +32,20 @@ pub struct Carrier {
 
 impl Carrier {
     pub fn start(control: &Control, config: &Config, waker: &Arc<EventFd>) -> Result<Carrier> {
-        let ((tell, results), mover) = (mpsc::channel(), Mover::start(config, control.root())?);
-        let ((tell_rest, rests), bell) = (mpsc::channel(), waker.clone());
-        mover.watch_rests(Box::new(move |id, rests| {
+        let ((tell, results), (tell_rest, rests)) = (mpsc::channel(), mpsc::channel());
+        let bell = waker.clone();
+        let watcher = Box::new(move |id, rests| {
             let _ = tell_rest.send((id, rests)).map(|()| bell.write(1));
-        }));
-        let config = Arc::new(config.staging.clone());
-        Ok(Carrier {
-            control: control.clone(),
-            config,
-            mover,
-            waker: waker.clone(),
-            tell,
-            results,
-            rests,
-        })
+        });
+        let hands = match control.estate() {
+            Some(estate) => Hands::Deputies(Deputies::new(control, estate, config, watcher)),
+            None => {
+                let mover = Mover::start(config, control.root())?;
+                mover.watch_rests(watcher);
+                Hands::Own(mover)
+            }
+        };
+        Ok(Carrier { control: control.clone(), hands, waker: waker.clone(), tell, results, rests })
     }
 
     pub fn tell(&self, engine: &mut Engine, now: Time) {
@@ -69,78 +58,54 @@ impl Carrier {
 
     pub fn act(&self, engine: &mut Engine, launcher: &mut Launcher) {
         for order in std::mem::take(&mut engine.movements.orders) {
-            match order {
-                FileOrder::Stop(id) => self.mover.cancel(id),
-                FileOrder::Begin(begun) => {
-                    let (tell, waker) = (self.tell.clone(), self.waker.clone());
-                    // The manager may have loaded afresh since.
-                    let report =
-                        move |result| drop(tell.send((begun, result)).map(|()| waker.write(1)));
-                    if let Err(error) = self.begin(begun, engine, launcher, report.clone()) {
-                        report(Some(Setback { message: format!("{error:#}"), resumable: true }));
-                    }
-                }
+            match (order, &self.hands) {
+                (FileOrder::Stop(id), Hands::Own(mover)) => mover.cancel(id),
+                (FileOrder::Stop(id), Hands::Deputies(deputies)) => deputies.cancel(id),
+                (FileOrder::Begin(begun), _) => self.begin(begun, engine, launcher),
             }
         }
     }
 
-    fn begin(
-        &self,
-        Move { id, direction, .. }: Move,
-        engine: &Engine,
-        launcher: &mut Launcher,
-        report: impl FnOnce(Option<Setback>) + Send + 'static,
-    ) -> Result<()> {
-        let Some(job) = engine.job(id.job) else { return Ok(()) };
-        let (declared, directory) =
-            (launcher.files(id)?, self.control.own_directory(id, &job.class.user));
-        let mut made = None;
-        let work = match direction {
-            Direction::In { attempt } => {
-                check_distinct(&declared.inputs).context("with its % patterns filled in")?;
-                make_ready(&directory, attempt)?;
-                Work::Fetch(declared.inputs)
-            }
-            Direction::Out { .. } if directory.with_added_extension(DELIVERED_NOTE).exists() => {
-                report(None);
-                return Ok(());
-            }
+    fn begin(&self, begun: Move, engine: &Engine, launcher: &mut Launcher) {
+        let (id, tell, waker) = (begun.id, self.tell.clone(), self.waker.clone());
+        let Some(job) = engine.job(id.job) else { return };
+        // The manager may have loaded afresh since.
+        let report: Report =
+            Box::new(move |result| drop(tell.send((begun, result)).map(|()| waker.write(1))));
+        let declared = match launcher.files(id) {
+            Ok(declared) => declared,
+            Err(error) => return report(Some((&error).into())),
+        };
+        let (work, attempt) = match begun.direction {
+            Direction::In { attempt } => (Work::Fetch(declared.inputs), Some(attempt)),
             Direction::Out { succeeded } => {
-                made = succeeded.then(|| (directory.clone(), declared.outputs.clone()));
-                Work::Deliver { outputs: declared.outputs, succeeded }
+                (Work::Deliver { outputs: declared.outputs, succeeded }, None)
             }
         };
-        let errand = Errand {
+        let assignment = Assignment {
             id,
             owner: job.class.owner.clone(),
             priority: job.priority,
-            directory,
+            directory: self.control.own_directory(id, &job.class.user).into(),
             environment: declared.program.environment.clone(),
             umask: declared.program.umask,
             work,
-            log: Arc::new(self.control.job_logger(id)),
+            attempt,
         };
-        let config = self.config.clone();
-        let done = move |result: Result<(), Failure>| {
-            if let Some((directory, outputs)) = made.as_ref().filter(|_| result.is_ok())
-                && let Err(error) = prune(directory, outputs)
-            {
-                log::warn!("{error:#}");
+        match &self.hands {
+            Hands::Own(mover) => {
+                mover.carry_out(assignment, Arc::new(self.control.job_logger(id)), report)
             }
-            report(result.err().map(|Failure { message, is_missing }| {
-                let is_jobs_fault = is_missing
-                    || made.is_some_and(|(directory, outputs)| {
-                        staging::has_malformed_list(&config, &directory, &outputs)
-                    });
-                Setback { message, resumable: !is_jobs_fault }
-            }));
-        };
-        self.mover.begin(errand, Box::new(done));
-        Ok(())
+            Hands::Deputies(deputies) => deputies.begin(&job.class.user, assignment, report),
+        }
     }
 
     pub fn progress(&self) -> BTreeMap<JobId, String> {
-        self.mover.progress().into_iter().map(|(id, progress)| (id, describe(&progress))).collect()
+        let all = match &self.hands {
+            Hands::Own(mover) => mover.progress(),
+            Hands::Deputies(deputies) => deputies.progress(),
+        };
+        all.into_iter().map(|(id, progress)| (id, describe(&progress))).collect()
     }
 }
 
@@ -153,74 +118,4 @@ fn describe(progress: &Progress) -> String {
         counted(*files, "file"),
         show_bytes(*bytes_done)
     )
-}
-
-/// What an earlier attempt has left goes. What an earlier try for this one has fetched stays.
-fn make_ready(directory: &Path, attempt: u32) -> Result<()> {
-    let (note, parent) = (directory.with_added_extension(ATTEMPT_NOTE), files::parent(directory));
-    files::make_private_dirs(parent)?;
-    if files::read_optional(&note)?.unwrap_or(b"1".into()) == attempt.to_string().as_bytes() {
-        return Ok(());
-    }
-    let bin = new_bin(directory)?;
-    // By name, since the parent may hold the files of a thousand tasks.
-    let notes = staging::NOTES.into_iter().chain([DELIVERED_NOTE]);
-    for path in notes.map(|it| directory.with_added_extension(it)).chain([directory.into()]) {
-        let aside = bin.join(path.file_name().unwrap_or_default());
-        files::optional(fs::rename(&path, aside)).cannot("move", &path)?;
-    }
-    empty(bin)?;
-    files::replace_durably(&note, attempt.to_string().as_bytes())
-}
-
-/// Leaves only the outputs that are kept for `gm-get`.
-fn prune(directory: &Path, outputs: &[Output]) -> Result<()> {
-    let kept: Vec<PathBuf> = staging::kept(directory, outputs)
-        .iter()
-        .map(|it| directory.join(it).components().collect())
-        .collect();
-    files::replace_durably(&directory.with_added_extension(DELIVERED_NOTE), b"")?;
-    // A link that is kept, or that leads to what is, may lead to anything else here.
-    let mut above = kept.iter().flat_map(|it| it.ancestors().take_while(|it| *it != directory));
-    if above.any(Path::is_symlink) {
-        return Ok(());
-    }
-    if kept
-        .iter()
-        .flat_map(|it| WalkDir::new(it).follow_root_links(false))
-        .flatten()
-        .any(|it| it.path_is_symlink())
-    {
-        return Ok(());
-    }
-    let is_kept = |path: &Path| kept.iter().any(|it| path.starts_with(it));
-    let (bin, mut moved) = (new_bin(directory)?, 0);
-    let mut entries = WalkDir::new(directory).min_depth(1).into_iter();
-    while let Some(Ok(entry)) = entries.next() {
-        let (path, is_directory) = (entry.path(), entry.file_type().is_dir());
-        if is_kept(path) || !kept.iter().any(|it| it.starts_with(path)) {
-            if is_directory {
-                entries.skip_current_dir();
-            }
-            moved += 1;
-            // A directory that the job has made read-only cannot be moved.
-            if !is_kept(path) && fs::rename(path, bin.join(moved.to_string())).is_err() {
-                files::remove_tree(path)?;
-            }
-        }
-    }
-    empty(bin)
-}
-
-/// Files are moved into it and removed by another thread, since that may take long.
-fn new_bin(beside: &Path) -> Result<PathBuf> {
-    let parent = files::parent(beside);
-    Ok(tempfile::tempdir_in(parent).cannot("write in", parent)?.keep())
-}
-
-fn empty(bin: PathBuf) -> Result<()> {
-    if fs::remove_dir(&bin).is_err() {
-        std::thread::Builder::new().spawn(move || files::remove_tree(&bin))?;
-    }
-    Ok(())
 }

@@ -9,6 +9,7 @@ mod chores;
 mod clients;
 mod couriers;
 mod cycle;
+mod deputies;
 mod engine;
 mod launch;
 mod liaison;

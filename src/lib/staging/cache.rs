@@ -1,4 +1,4 @@
-//! The cache of inputs, which any number of managers may share.
+//! The cache of inputs, which any number of managers may share. In a shared site each user has one.
 //!
 //! A job always gets a copy, never a link: it runs as the cache's owner, so no mode would stop it
 //! from writing through one. Each copy is checked against the entry's CRC, which also exposes what
@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
+use nix::unistd::geteuid;
 use serde::Serialize;
 
 use super::context::{Context, lock};
@@ -25,6 +26,7 @@ use super::trouble::{Kind, Tried, Trouble};
 use crate::config;
 use crate::job::{Caching, Time};
 use crate::sys::bulk::{self, Hold};
+use crate::sys::estate::Estate;
 use crate::sys::files::{self, PathContext};
 use crate::sys::lock::Lock;
 
@@ -39,6 +41,8 @@ const RECOUNT: Duration = Duration::from_secs(60);
 pub struct Cache {
     directory: PathBuf,
     config: config::Cache,
+    /// It is one user's in a shared site, and is not used if another could alter it.
+    is_guarded: bool,
     /// The bytes that it holds as far as this process knows, and when they were counted.
     estimate: Arc<Mutex<Option<(u64, Instant)>>>,
 }
@@ -81,7 +85,38 @@ impl Drop for Claim {
 impl Cache {
     pub fn new(config: &config::Cache, control_root: &Path) -> Cache {
         let directory = control_root.join(&config.directory);
-        Cache { directory, config: config.clone(), estimate: Arc::default() }
+        Cache { directory, config: config.clone(), is_guarded: false, estimate: Arc::default() }
+    }
+
+    /// For a process of that user.
+    pub fn of_user(config: &config::Cache, estate: &Estate, user: &str) -> Cache {
+        let mut cache = Cache { is_guarded: true, ..Cache::new(config, &estate.work(user)) };
+        if config.directory.is_absolute() {
+            cache.directory.push(user);
+        }
+        cache
+    }
+
+    /// Where all may write, someone else can have made the directory first, and filled it.
+    fn guard(&self) -> Result<()> {
+        let (directory, own) = (&self.directory, geteuid().as_raw());
+        let found = fs::symlink_metadata(directory).cannot("read", directory)?;
+        ensure!(
+            found.is_dir() && found.uid() == own && found.mode() & 0o077 == 0,
+            "{} must be a directory of its user's, with mode 700",
+            directory.display()
+        );
+        let real = fs::canonicalize(directory).cannot("find", directory)?;
+        for level in directory.ancestors().chain(real.ancestors()) {
+            let it = fs::symlink_metadata(level).cannot("read", level)?;
+            let is_closed = it.is_symlink() || it.mode() & 0o022 == 0 || it.mode() & 0o1000 != 0;
+            ensure!(
+                is_closed && [0, own].contains(&it.uid()),
+                "{} must belong to root, and be sticky if others can write it",
+                level.display()
+            );
+        }
+        Ok(())
     }
 
     pub fn directory(&self) -> &Path {
@@ -103,6 +138,10 @@ impl Cache {
     /// A new opening, whose locks stand in the way of every other's.
     fn locks(&self) -> Result<File> {
         let path = self.locks_path();
+        if self.is_guarded {
+            files::make_private_dirs(&self.directory)?;
+            self.guard()?;
+        }
         Lock::open(&path).or_else(|_| {
             files::make_private_dirs(&self.directory)?;
             Lock::open(&path)
@@ -270,6 +309,9 @@ impl Cache {
 
     /// Least recently used first. What is not named as an entry is someone else's, and left alone.
     fn scan(&self) -> Result<Vec<Found>> {
+        if self.is_guarded && self.directory.exists() {
+            self.guard()?;
+        }
         let mut found = Vec::new();
         let entries =
             files::optional(fs::read_dir(&self.directory)).cannot("list", &self.directory)?;

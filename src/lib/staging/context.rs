@@ -1,5 +1,6 @@
 //! What the steps of one errand share.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -7,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
+use serde::{Deserialize, Serialize};
 use ureq::tls::TlsConfig;
 
 use super::cache::Cache;
@@ -16,7 +18,7 @@ use super::progress::Tally;
 use super::trouble::{Kind, Tried, Trouble};
 use super::{Errand, web};
 use crate::config::Staging;
-use crate::job::printable;
+use crate::job::{Bytes, printable};
 
 /// What all errands share.
 pub struct Setting {
@@ -27,6 +29,26 @@ pub struct Setting {
     pub tls: OnceLock<TlsConfig>,
     /// The mover is going away, and its errands will be begun again.
     pub is_closing: AtomicBool,
+    pub mandate: Option<Mandate>,
+}
+
+/// What a deputy in a shared site has to know besides the configuration.
+#[derive(Serialize, Deserialize)]
+pub struct Mandate {
+    pub user: String,
+    /// The content of `ca_file`, or why the manager cannot read it.
+    pub authorities: Option<Result<Bytes, String>>,
+}
+
+impl Setting {
+    pub fn new(
+        config: Staging,
+        root: PathBuf,
+        cache: Option<Cache>,
+        mandate: Option<Mandate>,
+    ) -> Setting {
+        Setting { config, root, cache, tls: OnceLock::new(), is_closing: false.into(), mandate }
+    }
 }
 
 pub struct Context {
@@ -42,6 +64,8 @@ pub struct Context {
     pub unsynced: Mutex<Vec<PathBuf>>,
     /// Threads that wait for a server, and will write nothing if the errand is cancelled meanwhile.
     pub asking: AtomicUsize,
+    /// The site's secrets that its log has said it goes without.
+    pub withheld: Mutex<HashSet<PathBuf>>,
     is_cancelled: AtomicBool,
 }
 
@@ -67,6 +91,7 @@ impl Context {
             claims: Mutex::default(),
             unsynced: Mutex::default(),
             asking: AtomicUsize::new(0),
+            withheld: Mutex::default(),
             is_cancelled: AtomicBool::new(false),
         }
     }

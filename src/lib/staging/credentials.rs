@@ -1,11 +1,13 @@
 //! Finding a job's credentials. Files are read for each request, as agents renew them in place.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
 
-use super::context::Context;
+use super::context::{Context, lock};
 use super::url::{self, Url};
 use crate::sys::files::{self, PathContext};
 
@@ -21,6 +23,25 @@ fn read_secret(path: &Path) -> Result<String> {
     ensure!(is_file, "{} is not a regular file", path.display());
     let text = String::from_utf8_lossy(&files::read_head(path, 1 << 20)?).into_owned();
     Ok(text.trim_start_matches('\u{feff}').trim().into())
+}
+
+/// A file that the configuration names. In a shared site its mode says whom it is meant for. The
+/// others go on without it, since what they want may be public.
+fn site_secret(context: &Context, key: &str, name: &Path) -> Option<PathBuf> {
+    let path = context.setting.root.join(name);
+    let is_refused = || access(&path, AccessFlags::R_OK) == Err(Errno::EACCES);
+    let Some(mandate) = context.setting.mandate.as_ref().filter(|_| is_refused()) else {
+        return Some(path);
+    };
+    if lock(&context.withheld).insert(path.clone()) {
+        context.log(format!(
+            "going without the site's {key}, as {} may not read {}; bring credentials of your \
+             own, or ask the administrator for the right to read it",
+            mandate.user,
+            path.display()
+        ));
+    }
+    None
 }
 
 /// The `Authorization` header for a URL on the server that the job named.
@@ -40,7 +61,7 @@ pub fn authorization(context: &Context, named: &Url, url: &Url) -> Result<Option
     let configured = || {
         let fits = |prefix: &str| Url::parse(prefix).is_ok_and(|it| url.is_within(&it));
         let files = context.config().token_files.iter().filter(|it| fits(it.0));
-        files.max_by_key(|it| it.0.len()).map(|it| context.setting.root.join(it.1))
+        files.max_by_key(|it| it.0.len()).and_then(|it| site_secret(context, "token", it.1))
     };
     let token = match context.variable("BEARER_TOKEN") {
         Some(token) => token.trim().to_owned(),
@@ -71,7 +92,8 @@ pub fn s3_keys(context: &Context, endpoint: &Url) -> Result<Option<Keys>> {
     let own = config.s3_endpoint.as_deref().map(Url::parse).transpose()?;
     let is_meant = own.is_none_or(|it| it.has_origin_of(endpoint));
     let file = config.s3_credentials_file.as_ref().filter(|_| is_meant);
-    file.map(|path| read_profile(&context.setting.root.join(path), "default")).transpose()
+    let path = file.and_then(|name| site_secret(context, "S3 keys", name));
+    path.map(|path| read_profile(&path, "default")).transpose()
 }
 
 fn read_profile(path: &Path, profile: &str) -> Result<Keys> {

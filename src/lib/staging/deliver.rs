@@ -52,6 +52,10 @@ fn note(directory: &Path) -> PathBuf {
     beside(directory, "delivered")
 }
 
+fn read_receipts(directory: &Path) -> String {
+    local::read_note(&note(directory)).ok().flatten().unwrap_or_default()
+}
+
 #[derive(Clone)]
 pub struct Parcel {
     name: PathBuf,
@@ -128,7 +132,7 @@ pub fn has_malformed_list(config: &Staging, directory: &Path, outputs: &[Output]
 
 /// What stays in the directory after a success, by relative name. "." stands for all of it.
 pub fn kept(directory: &Path, outputs: &[Output]) -> Vec<PathBuf> {
-    let receipts = fs::read_to_string(note(directory)).unwrap_or_default();
+    let receipts = read_receipts(directory);
     let unsent = receipts.lines().flat_map(|it| hex::decode(it.strip_prefix("unsent ")?).ok());
     let mut names = unsent.map(|it| relative(Bytes(it).as_path())).collect_vec();
     let mut consider = |output: &Output| match output
@@ -158,7 +162,7 @@ pub fn kept(directory: &Path, outputs: &[Output]) -> Vec<PathBuf> {
 /// What is to be sent, and what is wrong already. One does not keep the other from being done.
 pub fn plan(context: &Context, outputs: &[Output], succeeded: bool) -> (Vec<Parcel>, Vec<Trouble>) {
     let directory = context.directory();
-    let receipts = fs::read_to_string(note(directory)).unwrap_or_default();
+    let receipts = read_receipts(directory);
     receipts.lines().for_each(|line| context.receipts.take_in(line));
     let (mut parcels, mut troubles) = (Vec::new(), Vec::new());
     troubles.extend(files::make_private_dirs(directory).err().map(Trouble::from));
@@ -224,7 +228,7 @@ pub fn plan(context: &Context, outputs: &[Output], succeeded: bool) -> (Vec<Parc
 fn add_to_note(context: &Context, line: &str) -> Result<()> {
     let path = note(context.directory());
     // The first newline ends a line that a crash has cut short.
-    let opened = files::private().append(true).open(&path);
+    let opened = local::append_to_note(&path);
     opened.and_then(|mut it| it.write_all(format!("\n{line}\n").as_bytes())).cannot("write", &path)
 }
 
@@ -232,7 +236,7 @@ fn add_to_note(context: &Context, line: &str) -> Result<()> {
 fn commit_to_note(context: &Context, line: &str) -> Result<()> {
     let path = note(context.directory());
     add_to_note(context, line)?;
-    File::open(&path).and_then(|it| it.sync_data()).cannot("sync", &path)?;
+    local::append_to_note(&path).and_then(|it| it.sync_data()).cannot("sync", &path)?;
     // Some file systems sync no directories.
     let _ = files::sync_directory(files::parent(&path));
     context.receipts.take_in(line);

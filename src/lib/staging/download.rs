@@ -196,7 +196,7 @@ impl Download<'_> {
 
     /// The partial file, how much of it to keep, and what it is part of.
     fn earlier(&self, note: &Path) -> Option<(File, u64, Version)> {
-        let version: Version = serde_json::from_slice(&fs::read(note).ok()?).ok()?;
+        let version: Version = serde_json::from_str(&local::read_note(note).ok()??).ok()?;
         let file = File::options().read(true).write(true).open(self.partial).ok()?;
         // Something is always asked for, so that the source has its say.
         let length =

@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -86,7 +86,7 @@ pub fn plan(context: &Context, inputs: &[Input]) -> Tried<Vec<Wanted>> {
         return Ok(wanted);
     }
     let (note, boot) = (note(context), host::boot_id().to_string());
-    let noted = fs::read_to_string(&note).unwrap_or_default();
+    let noted = local::read_note(&note).ok().flatten().unwrap_or_default();
     if noted != boot && noted != SYNCED {
         forget_unsynced(context, if is_first { &[] } else { &wanted })?;
     }
@@ -117,7 +117,7 @@ pub fn finish(context: &Context) -> Result<()> {
     files::remove_tree(&context.partials())?;
     let note = note(context);
     // Written in place, since ext4 flushes a file that replaces another. Any other text is safe.
-    if let Ok(file) = File::options().write(true).open(&note) {
+    if let Ok(file) = File::options().write(true).custom_flags(nix::libc::O_NONBLOCK).open(&note) {
         std::os::unix::fs::FileExt::write_all_at(&file, SYNCED.as_bytes(), 0)
             .and_then(|()| file.set_len(SYNCED.len() as u64))
             .cannot("write", &note)?;

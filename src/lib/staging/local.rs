@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -29,6 +29,19 @@ pub fn open(path: &Path) -> Result<(File, Metadata)> {
     let file = File::open(path).cannot("read", path)?;
     let metadata = file.metadata().cannot("read", path)?;
     Ok((file, metadata))
+}
+
+/// None if it is missing, or if the job has put a pipe or the like in its place.
+pub fn read_note(path: &Path) -> Result<Option<String>> {
+    if !files::optional(path.metadata()).cannot("read", path)?.is_some_and(|it| it.is_file()) {
+        return Ok(None);
+    }
+    Ok(files::read_optional(path)?.map(|it| String::from_utf8_lossy(&it).into()))
+}
+
+/// Fails on a pipe that nobody reads, instead of waiting.
+pub fn append_to_note(path: &Path) -> io::Result<File> {
+    files::private().append(true).custom_flags(nix::libc::O_NONBLOCK).open(path)
 }
 
 /// A new file in place of whatever has the name, which may be read-only or a link.
@@ -142,6 +155,10 @@ pub fn sync(context: &Context) -> Result<()> {
         paths.retain(|it| !is_own(it));
     }
     for path in paths {
+        // The job may have put a pipe in its place.
+        if path.metadata().is_ok_and(|it| it.file_type().is_fifo()) {
+            continue;
+        }
         match File::open(&path).and_then(|it| it.sync_all()) {
             // A drop box cannot be opened, and some file systems sync no directories.
             Err(error)

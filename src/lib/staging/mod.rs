@@ -2,6 +2,7 @@
 //!
 //! `mover` shares threads among errands, one step at a time. `fetch` and `deliver` are those steps.
 //! Each may be repeated after a crash, going by notes in `DIRECTORY.*` beside the job's directory.
+//! `porter` keeps that directory, and `deputy` does it all for one user of a shared site.
 
 mod cache;
 mod command;
@@ -10,6 +11,7 @@ mod context;
 mod credentials;
 mod dav;
 mod deliver;
+pub mod deputy;
 mod digest;
 mod download;
 mod entry;
@@ -17,6 +19,7 @@ mod fetch;
 mod local;
 mod mover;
 mod place;
+mod porter;
 mod progress;
 mod refusals;
 mod s3;
@@ -30,18 +33,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 
 pub use cache::Cache;
-pub use deliver::{has_malformed_list, kept};
+pub use context::Mandate;
 pub use mover::Mover;
+pub use porter::{Assignment, Report, Setback};
 pub use progress::Progress;
 
 use crate::config::Config;
 use crate::job::{Bytes, Description, Input, JobId, Output, is_url};
 use place::Place;
 
-/// The suffixes of all that errands keep beside a directory.
-pub const NOTES: [&str; 3] = ["partial", "fetched", "delivered"];
+/// Takes a line for each transfer, retry or failure.
+pub type Log = Arc<dyn Fn(&str) + Send + Sync>;
 
 pub struct Errand {
     pub id: JobId,
@@ -53,10 +58,10 @@ pub struct Errand {
     pub environment: Vec<Bytes>,
     pub umask: u32,
     pub work: Work,
-    /// Takes a line for each transfer, retry or failure.
-    pub log: Arc<dyn Fn(&str) + Send + Sync>,
+    pub log: Log,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Work {
     Fetch(Vec<Input>),
     Deliver { outputs: Vec<Output>, succeeded: bool },

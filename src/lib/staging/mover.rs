@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -107,6 +107,7 @@ struct State {
     shares: HashMap<Arc<str>, Share>,
     timers: BTreeMap<(Instant, u64), JobId>,
     serial: u64,
+    limit: usize,
     busy: usize,
     /// Threads that are in a call of `done`.
     telling: usize,
@@ -117,18 +118,30 @@ struct State {
 impl Mover {
     pub fn start(config: &Config, control_root: &Path) -> Result<Mover> {
         let root = std::path::absolute(control_root).cannot("find", control_root)?;
-        let setting = Setting {
-            config: config.staging.clone(),
-            cache: config.cache.enabled.then(|| Cache::new(&config.cache, &root)),
-            root,
-            tls: OnceLock::new(),
-            is_closing: false.into(),
-        };
-        Ok(Mover(Arc::new(Shared {
-            setting: setting.into(),
-            state: Mutex::default(),
-            work: Condvar::new(),
-        })))
+        let cache = config.cache.enabled.then(|| Cache::new(&config.cache, &root));
+        Ok(Mover::new(Setting::new(config.staging.clone(), root, cache, None)))
+    }
+
+    pub(super) fn new(setting: Setting) -> Mover {
+        let state = Mutex::new(State { limit: setting.config.transfers, ..State::default() });
+        Mover(Arc::new(Shared { setting: setting.into(), state, work: Condvar::new() }))
+    }
+
+    pub(super) fn setting(&self) -> Arc<Setting> {
+        self.0.setting.clone()
+    }
+
+    /// In place of `transfers`. Those under way go on.
+    pub(super) fn set_limit(&self, limit: usize) {
+        let mut state = lock(&self.0.state);
+        state.limit = limit;
+        // Without another thread, the work only takes longer.
+        let _ = self.0.rouse(&mut state);
+    }
+
+    /// How many steps would be under way if there were no limit.
+    pub(super) fn demand(&self) -> usize {
+        lock(&self.0.state).errands.values().map(|it| it.busy + it.ready.len()).sum()
     }
 
     /// Takes the place of a running errand of that id, once that has stopped. `done` is called on
@@ -281,7 +294,8 @@ impl State {
         }
     }
 
-    fn next(&self, limit: usize) -> Option<JobId> {
+    fn next(&self) -> Option<JobId> {
+        let limit = self.limit;
         let may_start = |share: &&Share| {
             let is_finishing = share.ready.first().map(|it| !it.0.0);
             is_finishing
@@ -291,8 +305,8 @@ impl State {
         share.ready.first().map(|it| it.1)
     }
 
-    fn take(&mut self, limit: usize) -> Option<(Arc<Context>, Step)> {
-        let id = self.next(limit)?;
+    fn take(&mut self) -> Option<(Arc<Context>, Step)> {
+        let id = self.next()?;
         let running = self.errands.get_mut(&id)?;
         let (context, step) = (running.context.clone(), running.ready.pop_front()?);
         let share = self.shares.get_mut(&context.errand.owner)?;
@@ -350,7 +364,7 @@ impl Shared {
 
     /// Has one more thread look, if there is a step for it or a timer to watch.
     fn rouse(self: &Arc<Shared>, state: &mut State) -> std::io::Result<()> {
-        if state.next(self.setting.config.transfers).is_none() && state.timers.is_empty() {
+        if state.next().is_none() && state.timers.is_empty() {
             return Ok(());
         }
         if state.threads > state.busy + state.telling {
@@ -367,7 +381,7 @@ impl Shared {
         let (mut state, mut worked) = (lock(&self.state), Instant::now());
         while !self.setting.is_closing.load(SeqCst) {
             state.ring_timers();
-            let Some((context, step)) = state.take(self.setting.config.transfers) else {
+            let Some((context, step)) = state.take() else {
                 let timer = state.timers.keys().next().map(|it| it.0);
                 if worked.elapsed() >= IDLE
                     && (timer.is_none() || state.threads > state.busy + state.telling + 1)

@@ -247,7 +247,7 @@ impl Located {
             let answer = unless_gone(self.put(upload, &query, range)?.send(context)?)?;
             let tag = answer.header("etag").context("the server gave a part no ETag")?.to_owned();
             answer.discard();
-            let noted = files::private().append(true).open(&note);
+            let noted = super::local::append_to_note(&note);
             noted
                 .and_then(|mut it| it.write_all(format!("{tag}\n").as_bytes()))
                 .cannot("write", &note)?;
@@ -293,7 +293,7 @@ impl Located {
 
 /// The size of a part, the upload's id, and the ETags of the parts that were sent.
 fn read_note(path: &Path) -> Option<(u64, String, Vec<String>)> {
-    let text = fs::read_to_string(path).ok().filter(|it| it.ends_with('\n'))?;
+    let text = super::local::read_note(path).ok()?.filter(|it| it.ends_with('\n'))?;
     let mut lines = text.lines().map(str::to_owned);
     Some((lines.next()?.parse().ok()?, lines.next()?, lines.collect()))
 }

@@ -376,7 +376,8 @@ fn outputs_go_where_and_when_they_are_due_and_only_once() {
     );
     assert_eq!(rig.web.paths(), ["/d/e%20f", "/listed"]);
     assert!(rig.web.seen().iter().all(|it| it.path != "/d/e%20f"), "it was not renamed into place");
-    let names = kept(&rig.path("1"), &serde_json::from_value::<Vec<_>>(outputs.clone()).unwrap());
+    let names =
+        deliver::kept(&rig.path("1"), &serde_json::from_value::<Vec<_>>(outputs.clone()).unwrap());
     assert_eq!(names, ["a", "stays", "two words", "own"].map(PathBuf::from));
 
     let requests = rig.web.seen().len();

@@ -52,7 +52,11 @@ fn tls(setting: &Setting) -> Result<TlsConfig> {
     let mut roots = system.iter().map(|it| Certificate::from_der(it).to_owned()).collect_vec();
     if let Some(path) = setting.config.ca_file.as_ref().map(|it| setting.root.join(it)) {
         let before = roots.len();
-        for item in ureq::tls::parse_pem(&std::fs::read(&path).cannot("read", &path)?) {
+        let text = match setting.mandate.as_ref().and_then(|it| it.authorities.clone()) {
+            Some(given) => given.map_err(anyhow::Error::msg)?.0,
+            None => std::fs::read(&path).cannot("read", &path)?,
+        };
+        for item in ureq::tls::parse_pem(&text) {
             if let PemItem::Certificate(it) = item.with_context(|| path.display().to_string())? {
                 roots.push(it);
             }

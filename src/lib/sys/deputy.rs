@@ -19,6 +19,7 @@ use super::usher::{self, Part};
 pub enum Duty {
     Read,
     Remove,
+    Stage,
     Sweep,
     StageZero,
 }

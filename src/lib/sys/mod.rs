@@ -25,6 +25,8 @@ pub mod process;
 pub mod shell;
 #[allow(unsafe_code)]
 pub mod spawn;
+#[allow(unsafe_code)]
+pub mod tether;
 pub mod tree;
 #[allow(unsafe_code)]
 pub mod usher;

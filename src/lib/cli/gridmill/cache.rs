@@ -1,17 +1,41 @@
 //! `gridmill cache`: listing and emptying the cache of inputs.
 
+use std::path::Path;
+
 use anyhow::Result;
 use indicatif::HumanBytes;
+use nix::unistd::geteuid;
 
 use crate::cli::output::{Console, local_time};
 use crate::cli::table::Table;
+use crate::config::Config;
 use crate::control::Control;
 use crate::job::counted;
 use crate::staging::Cache;
+use crate::sys::account::Account;
+use crate::sys::estate::Estate;
+use crate::sys::files::{self, PathContext};
 
-pub fn cache(control: &Control, clean: bool, json: bool, console: &mut Console) -> Result<()> {
-    let config = control.parse_config(&control.config_text()?)?;
-    let cache = Cache::new(&config.cache, control.root());
+/// In a shared site it is the caller's own, which the site cannot read.
+fn find(place: &Path) -> Result<(Config, Cache)> {
+    let Some(estate) = Estate::at(place) else {
+        let control = Control::open(place)?;
+        if let Some(estate) = control.estate() {
+            return find(estate.root());
+        }
+        let config = control.parse_config(&control.config_text()?)?;
+        let cache = Cache::new(&config.cache, control.root());
+        return Ok((config, cache));
+    };
+    let path = estate.config_path();
+    let text = files::optional(std::fs::read_to_string(&path)).cannot("read", &path)?;
+    let config = Config::parse(&text.unwrap_or_default(), &path.to_string_lossy())?;
+    let cache = Cache::of_user(&config.cache, &estate, &Account::numbered(geteuid())?.name);
+    Ok((config, cache))
+}
+
+pub fn cache(place: &Path, clean: bool, json: bool, console: &mut Console) -> Result<()> {
+    let (config, cache) = find(place)?;
     if clean {
         let sizes = cache.clean()?;
         let (files, bytes) = (counted(sizes.len(), "file"), HumanBytes(sizes.iter().sum()));

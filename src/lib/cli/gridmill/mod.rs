@@ -185,7 +185,7 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         Verb::Resume => arguments.place.open()?.pause(false),
         Verb::Reload => service::reload(&open()?, console),
         Verb::Config { json } => status::config(&open()?, json, console),
-        Verb::Cache { clean, json } => cache::cache(&open()?, clean, json, console),
+        Verb::Cache { clean, json } => cache::cache(&arguments.place.path()?, clean, json, console),
         Verb::Check { dry_run, json } => check(&arguments.place, !dry_run, json, console),
         Verb::Adopt => open()?.adopt(),
     }

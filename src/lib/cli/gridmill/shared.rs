@@ -141,6 +141,7 @@ pub fn deputy() -> Result<()> {
     match duty {
         Duty::Read => site::serve_reading(asker),
         Duty::Remove => control::serve_removal(asker),
+        Duty::Stage => crate::staging::deputy::serve_staging(asker),
         Duty::Sweep => worker::serve_sweep(asker),
         Duty::StageZero => rte::serve_stage_zero(asker),
     }

@@ -166,7 +166,9 @@ impl Direct {
     }
 
     fn cache_use(&self, config: &Config) -> Option<info::Cache> {
-        let cache = config.cache.enabled.then(|| Cache::new(&config.cache, self.control.root()))?;
+        // In a shared site each user has a cache, which the site cannot look into.
+        let is_known = config.cache.enabled && self.control.estate().is_none();
+        let cache = is_known.then(|| Cache::new(&config.cache, self.control.root()))?;
         let (files, bytes) = cache.size().ok()?;
         Some(info::Cache {
             files,
