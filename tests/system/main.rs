@@ -31,6 +31,7 @@ mod s3;
 mod script_corpus;
 mod shared_file_system;
 mod shared_site;
+mod shared_staging;
 mod slapd;
 mod slurm_licences;
 mod snakemake;
