@@ -64,7 +64,7 @@ fn files_are_moved_as_their_user_with_their_groups() {
     let (url, back) = (web.offer("/in", "remote\n"), web.url("/out"));
     let line = format!(
         "submit --stage-in a=../blue/in --stage-in b={url} --stage-in c=who://x \
-         --stage-out out=../blue/new/out --stage-out copy={back} --stage-out kept \
+         --stage-out out=../blue/new/out --stage-out copy={back} --stage-out kept= \
          sh -c 'cat a b c >out; stat -c %U . a b c | uniq >kept; cp out copy'"
     );
     let (id, errors) = ends(&site, user, &line, None);
@@ -97,30 +97,35 @@ fn names_links_and_pipes_gain_nothing_and_block_nothing() {
     let [other, user, _] = site.people();
     other.ok("umask 077; echo secret >private");
     let private = site.path(other.name).join("private");
-    for path in [private.clone(), site.control.join("control/format")] {
+    // `submit` refuses what it can see to be wrong, so the link comes after it.
+    let late = |make: &str, job: &str, target: &str| {
+        format!(
+            "rm -rf link; {make} link; id=$(submit --hold {job}) && rm -r link && \
+             ln -s {target} link && gm-ctl release $id >&2 && echo $id"
+        )
+    };
+    let input = |source: &str| late("touch", "--stage-in link true", source);
+    for path in [private, site.control.join("control/format")] {
+        let (parent, name) = (path.parent().unwrap(), path.file_name().unwrap());
+        let job = format!("--stage-out o=link/{} touch o", name.display());
         let (before, path) = (std::fs::read(&path).unwrap(), path.to_str().unwrap());
-        let held = format!(
-            "rm -f link; touch link; id=$(submit --hold --stage-in link true); \
-             ln -sf {path} link; gm-ctl release $id >&2; echo $id"
-        );
-        fails(&site, user, &held, "Permission denied");
-        fails(&site, user, &format!("submit --stage-in in=file://{path} true"), "denied");
-        fails(&site, user, &format!("submit --stage-out o=file://{path} touch o"), "denied");
+        fails(&site, user, &input(path), "Permission denied");
+        fails(&site, user, &late("mkdir", &job, parent.to_str().unwrap()), "Permission denied");
         ends(&site, user, &format!("submit --stage-out o=loot ln -s {path} o"), Some("staging"));
         assert_eq!(std::fs::read(path).unwrap(), before);
     }
     // The site's log, which a deputy inherits, is guarded by its directory and not by its mode.
     site.ok("find control/control -name '*.log' -exec chmod 666 {} +");
     for number in 0..8 {
-        let line = format!("submit --stage-in in=file:///proc/self/fd/{number} true");
-        fails(&site, user, &line, "cannot fetch in");
+        fails(&site, user, &input(&format!("/proc/self/fd/{number}")), "cannot fetch link");
         let line = format!("submit --stage-out o=loot ln -s /proc/self/fd/{number} o");
         ends(&site, user, &line, Some("staging"));
     }
     user.ok("test ! -e loot; mkfifo pipe");
 
-    fails(&site, user, "submit --stage-in in=file://$PWD/pipe true", "not a regular file");
-    fails(&site, user, "submit --stage-out o=pipe touch o", "not a regular file");
+    fails(&site, user, &input("pipe"), "not a regular file");
+    let line = late("touch", "--stage-out o=link touch o", "pipe");
+    fails(&site, user, &line, "not a regular file");
     fails(&site, user, "submit --stage-out o=loot mkfifo o", "not a regular file");
     let plant = "for it in attempt fetched delivered; do rm -f $PWD.$it; mkfifo $PWD.$it; done";
     let line = format!("echo 1 >in; submit --stage-in in --stage-out in=back sh -c '{plant}'");
