@@ -37,6 +37,7 @@ mod shared_batch;
 mod shared_file_system;
 mod shared_gres;
 mod shared_site;
+mod shared_staging;
 mod slapd;
 mod slurm_licences;
 mod snakemake;

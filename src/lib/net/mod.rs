@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use itertools::Itertools;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -27,21 +26,27 @@ pub fn client() -> ConfigBuilder<AgentScope> {
         .user_agent(concat!("gridmill/", env!("CARGO_PKG_VERSION")))
 }
 
-/// Trusts the system's authorities and those in `authorities`, a file or a directory of them.
-/// `own` is the files of a client certificate and of its key.
-pub fn tls(authorities: Option<&Path>, own: Option<(&Path, &Path)>) -> Result<TlsConfig> {
-    let own_form = |it: &CertificateDer| Certificate::from_der(it).to_owned();
-    let mut roots =
-        rustls_native_certs::load_native_certs().certs.iter().map(own_form).collect_vec();
-    match authorities {
+fn own_form(certificate: &CertificateDer) -> Certificate<'static> {
+    Certificate::from_der(certificate).to_owned()
+}
+
+/// Those in a file, or in a directory of them.
+pub fn authorities(path: Option<&Path>) -> Result<Vec<Certificate<'static>>> {
+    match path {
         Some(path) if path.is_dir() => {
             let found = rustls_native_certs::load_certs_from_paths(None, Some(path)).certs;
             ensure!(!found.is_empty(), "{} holds no certificate", path.display());
-            roots.extend(found.iter().map(own_form));
+            Ok(found.iter().map(own_form).collect())
         }
-        Some(path) => roots.extend(certificates(path)?),
-        None => {}
+        Some(path) => certificates(path),
+        None => Ok(Vec::new()),
     }
+}
+
+/// Trusts the system's authorities and these. `own` is the files of a client certificate and of
+/// its key.
+pub fn tls(mut roots: Vec<Certificate<'static>>, own: Option<(&Path, &Path)>) -> Result<TlsConfig> {
+    roots.extend(rustls_native_certs::load_native_certs().certs.iter().map(own_form));
     #[allow(
         deprecated,
         reason = "the other provider takes minutes to build, for a hybrid key exchange"
@@ -53,8 +58,13 @@ pub fn tls(authorities: Option<&Path>, own: Option<(&Path, &Path)>) -> Result<Tl
 }
 
 fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
+    certificates_in(&std::fs::read(path).cannot("read", path)?, path)
+}
+
+/// `path` is where the text is from.
+pub fn certificates_in(text: &[u8], path: &Path) -> Result<Vec<Certificate<'static>>> {
     let mut found = Vec::new();
-    for item in ureq::tls::parse_pem(&std::fs::read(path).cannot("read", path)?) {
+    for item in ureq::tls::parse_pem(text) {
         if let PemItem::Certificate(it) = item.with_context(|| path.display().to_string())? {
             found.push(it);
         }

@@ -47,8 +47,15 @@ fn tls(setting: &Setting) -> Result<TlsConfig> {
     if let Some(tls) = setting.tls.get() {
         return Ok(tls.clone());
     }
-    let authorities = setting.config.ca_file.as_ref().map(|it| setting.root.join(it));
-    let tls = net::tls(authorities.as_deref(), None)?;
+    let file = setting.config.ca_file.as_ref().map(|it| setting.root.join(it));
+    let authorities = match (&file, setting.mandate.as_ref().and_then(|it| it.authorities.clone()))
+    {
+        (Some(path), Some(given)) => {
+            net::certificates_in(&given.map_err(anyhow::Error::msg)?.0, path)?
+        }
+        _ => net::authorities(file.as_deref())?,
+    };
+    let tls = net::tls(authorities, None)?;
     Ok(setting.tls.get_or_init(|| tls).clone())
 }
 

@@ -20,6 +20,7 @@ pub enum Duty {
     Courier,
     Read,
     Remove,
+    Stage,
     Sweep,
     StageZero,
 }

@@ -39,7 +39,7 @@ impl Endpoint {
         let mut config = net::client().timeout_global(Some(timeout));
         if is_secure {
             let own = certificate.as_deref().map(|it| (it, key.as_deref().unwrap_or(it)));
-            config = config.tls_config(net::tls(ca.as_deref(), own)?);
+            config = config.tls_config(net::tls(net::authorities(ca.as_deref())?, own)?);
         }
         Ok(Endpoint { agent: config.build().into(), uri, shown, authorization: token.transpose()? })
     }

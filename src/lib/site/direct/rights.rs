@@ -69,6 +69,8 @@ impl Direct {
         match request {
             Drain { .. } => self.rights.must_operate("draining or resuming a node"),
             Pause { .. } => self.rights.must_operate("pausing or resuming the site"),
+            Reload {} => self.rights.must_operate("reloading the site"),
+            SetTotal { .. } => self.rights.must_operate("changing the pool"),
             Publish { audience: Audience::Operators, .. } => {
                 self.rights.must_operate("publishing what is private")
             }
@@ -93,7 +95,19 @@ impl Direct {
             List { query } => bounds::check_selection(&query.selection),
             Watch { ids } => bounds::check_ids(ids.len() + self.watch.len()),
             Usage { question } => bounds::check_question(question),
-            Overview {} | Publish { .. } => Ok(()),
+            Overview {}
+            | Publish { .. }
+            | Shares {}
+            | Condition {}
+            | Queues {}
+            | Configuration { .. }
+            | ListPool { .. } => Ok(()),
+            // These act for the caller alone, unless that is an operator.
+            Connection { .. }
+            | CheckRun { .. }
+            | Book { .. }
+            | EndRun { .. }
+            | ReleaseHolder { .. } => Ok(()),
             // These go on with what was admitted.
             NextPage {} | NextFiles {} | Progress { .. } => Ok(()),
             // These tell of no job.

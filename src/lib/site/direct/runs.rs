@@ -69,16 +69,8 @@ fn vet(mut order: Order, rights: &Rights, config: &Config, own_cluster: &str) ->
              leave out --cluster and GRIDMILL_CLUSTER"
         );
     }
-    let usual = config.user.get(&rights.person.name).and_then(|it| it.default_account.clone());
-    let first = || rights.person.accounts(config).next().map(String::from);
-    order.account = order.account.or(usual).or_else(first);
-    if let Some(account) = order.account.as_deref().filter(|_| !config.account.is_empty()) {
-        let is_member = rights.person.accounts(config).any(|it| it == account);
-        ensure!(
-            is_member,
-            "you are no member of account {account:?}; `gridmill config` lists yours"
-        );
-    }
+    order.account = order.account.or_else(|| rights.person.default_account(config).map(Into::into));
+    rights.person.may_charge(order.account.as_deref(), config)?;
     Ok(order)
 }
 
