@@ -165,3 +165,42 @@ fn outages_and_crashes_lose_no_record() {
     site.fails("gm-acct export", 1, "1 damaged line");
     site.ok("gm-acct export");
 }
+
+#[test]
+fn a_record_that_is_restored_after_damage_is_sent() {
+    let site = site_with("[export.out]\nformat = 'ogf'\nto = '../out'\n");
+    (1..=3).for_each(|seq| record(&site, seq, json!({"name": format!("job{seq}")})));
+    let month = "control/accounting/2020-11";
+    site.fails(
+        &format!("mkdir out; cp {month} backup; sed -i s/job2/jobX/ {month}; gm-acct export"),
+        1,
+        "damaged",
+    );
+    site.ok("gm-acct export; test $(ls out | wc -l) = 1 && ! grep -r job2 out");
+    site.ok(&format!("cp backup {month}; gm-acct export; grep -r job2 out"));
+}
+
+#[test]
+fn records_wait_in_the_journal_while_their_month_cannot_be_written() {
+    let site = site_with("");
+    let month = "control/accounting/$(date -u +%Y-%m)";
+    site.ok(&format!(
+        "mkdir {month}; submit --wait true; gridmill stop; rmdir {month}; gridmill start"
+    ));
+    site.ok("gm-ctl clean 4");
+    assert_eq!(site.json("gm-acct all --json")[0]["jobs"], 1);
+}
+
+#[test]
+fn a_period_that_is_sent_again_goes_on_after_a_failure() {
+    let web = Web::start();
+    let target = web.url("/in");
+    let site =
+        site_with(&format!("[export.web]\nformat = 'ogf'\nto = '{target}'\nbatch_size = 1\n"));
+    (1..=3).for_each(|seq| record(&site, seq, json!({})));
+    site.ok("gm-acct export");
+    web.misbehave("/in", [Fault::Status(200), Fault::Status(503)]);
+    site.fails("gm-acct export --again 2020-11", 1, "503");
+    let rest = site.ok("gm-acct export -v 2>&1; gm-acct export -v 2>&1");
+    assert!(rest.contains("2 records") && rest.contains("0 records"), "{rest}");
+}

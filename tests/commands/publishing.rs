@@ -77,11 +77,16 @@ fn the_record_has_the_true_figures_of_a_workload() {
 #[test]
 fn it_works_without_a_manager_says_so_and_starts_none() {
     let site = Site::unconfigured();
-    assert_eq!(record(&site)["manager"], "idle");
-    assert!(site.ok("gridmill status --probe").starts_with("GRIDMILL OK"));
+    site.fails("infoprovider", 1, "no control directory");
+    assert!(
+        site.ok("GRIDMILL_DIR= XDG_STATE_HOME=$PWD infoprovider").contains(r#""manager":"idle""#)
+    );
+    site.run("gridmill status --probe --bogus").code(3);
+    assert!(site.ok("gridmill status --probe; test $? = 3").contains("no control directory"));
     assert!(!site.control.exists());
 
     let site = Site::new();
+    assert!(site.ok("gridmill status --probe").starts_with("GRIDMILL OK"));
     site.submit_gated("a", "-c 2");
     site.pid_of("a");
     site.ok("submit true");
@@ -175,7 +180,9 @@ fn files_are_replaced_whole_and_in_silence_however_many_runs_overlap() {
 fn a_registry_gives_its_sites_and_names_the_records_that_it_skips() {
     let north = Site::with_config("name = 'north'\n[info]\nregistries = ['../registry']");
     let (south, registry) = (Site::with_config("name = 'north'"), north.path("registry"));
-    assert_eq!(north.ok("infoprovider --register 2>&1"), "");
+    north.fails("infoprovider --register", 1, "there is no registry");
+    south.ok("mkdir second");
+    assert_eq!(north.ok("mkdir registry; infoprovider --register 2>&1"), "");
     south.fails("infoprovider --register", 2, "name a registry");
     south.fails(
         &format!("infoprovider --register /dev/null/a {registry:?} second"),

@@ -123,7 +123,10 @@ fn a_registry_of_two_sites_on_one_host_is_served() {
     north.load_with_six_jobs();
     south.await_state(&south.submit_gated("a", ""), "running");
     for site in &sites {
-        site.ok(&format!("infoprovider --register {}", north.path("registry").display()));
+        site.ok(&format!(
+            "mkdir -p {0} && infoprovider --register {0}",
+            north.path("registry").display()
+        ));
     }
     slapd.update("--registry registry");
     assert_eq!(slapd.values(GRID, "nordugrid-cluster-aliasname"), "north|south");

@@ -49,6 +49,7 @@ pub struct Tally {
     gpu_ms: f64,
     cpu_ms: f64,
     /// The part of `core_ms` whose CPU time is known.
+    measured_cpu_ms: f64,
     measured_core_ms: f64,
     /// In KiB times milliseconds, of attempts that asked for memory and were measured.
     memory_asked: f64,
@@ -66,10 +67,17 @@ impl Tally {
         self.gpu_ms += wall_ms * record.gpus.count();
         if let Some(cpu_ms) = record.cpu_ms() {
             self.cpu_ms += cpu_ms as f64;
+            // Only the first of several nodes is measured.
+            if record.nodes > Some(1) {
+                return;
+            }
+            self.measured_cpu_ms += cpu_ms as f64;
             self.measured_core_ms += core_ms;
         }
         // No process has a peak of zero: that is a batch node which could not measure it.
-        if let (Some(asked_mb), Some(peak_kb @ 1..)) = (record.memory_mb, record.peak_memory_kb) {
+        if let (Some(asked_mb @ 1..), Some(peak_kb @ 1..)) =
+            (record.memory_mb, record.peak_memory_kb)
+        {
             self.memory_asked += asked_mb as f64 * 1024.0 * wall_ms;
             self.memory_peak += peak_kb as f64 * wall_ms;
         }
@@ -82,6 +90,7 @@ impl Tally {
         self.core_ms += other.core_ms;
         self.gpu_ms += other.gpu_ms;
         self.cpu_ms += other.cpu_ms;
+        self.measured_cpu_ms += other.measured_cpu_ms;
         self.measured_core_ms += other.measured_core_ms;
         self.memory_asked += other.memory_asked;
         self.memory_peak += other.memory_peak;
@@ -100,7 +109,7 @@ impl Tally {
     }
 
     pub fn cpu_efficiency(&self) -> Option<f64> {
-        ratio(self.cpu_ms, self.measured_core_ms)
+        ratio(self.measured_cpu_ms, self.measured_core_ms)
     }
 
     pub fn memory_efficiency(&self) -> Option<f64> {

@@ -1,7 +1,7 @@
 //! The one connection to a front end, which is a control master of the user's own OpenSSH.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -108,11 +108,20 @@ impl Ssh {
 
     /// Opens the connection if that takes no word from a person.
     pub(super) fn connect(&self) -> Result<()> {
+        self.connect_noting(&self.path("refused"))
+    }
+
+    /// For a command that may lack the manager's agent, as under cron. Its refusal binds only its like.
+    pub(super) fn connect_to_look(&self) -> Result<()> {
+        self.connect_noting(&self.path(if self.was_refused() { "refused" } else { "declined" }))
+    }
+
+    fn connect_noting(&self, refused: &Path) -> Result<()> {
         let _alone = Lock::wait(&self.path("lock"))?;
         if self.is_open() {
             return Ok(());
         }
-        let (host, refused) = (&self.host, self.path("refused"));
+        let host = &self.host;
         if !refused.exists() {
             let mut master = self.master(&["BatchMode=yes", KEPT_OTHERWISE])?;
             // A jump host's ssh does not inherit BatchMode.
@@ -122,9 +131,9 @@ impl Ssh {
                 return Ok(());
             }
             ensure!(reply.mentions(&REFUSALS), "cannot reach {host}: {}", reply.words());
-            files::replace_durably(&refused, reply.words().as_bytes())?;
+            files::replace_durably(refused, reply.words().as_bytes())?;
         }
-        let words = fs::read_to_string(&refused).cannot("read", &refused)?;
+        let words = fs::read_to_string(refused).cannot("read", refused)?;
         bail!("{host} refused the login; run `gridmill login {}` ({words})", self.queue)
     }
 
@@ -136,8 +145,9 @@ impl Ssh {
             let status = self.master(&[KEPT_AFTER_LOGIN])?.status().context("cannot run ssh")?;
             ensure!(status.success(), "cannot log in to {}", self.host);
         }
-        let refused = self.path("refused");
-        files::optional(fs::remove_file(&refused)).cannot("remove", &refused)?;
+        for note in ["refused", "declined"].map(|it| self.path(it)) {
+            files::optional(fs::remove_file(&note)).cannot("remove", &note)?;
+        }
         Ok(!was_open)
     }
 }

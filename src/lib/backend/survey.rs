@@ -94,6 +94,7 @@ pub fn detect(home: Home) -> Result<Vec<Backend>> {
 
 /// None if the system cannot say.
 pub fn capacity(home: Home) -> Result<Option<Capacity>> {
+    super::Ssh::of(&home).map(|ssh| ssh.connect_to_look()).transpose()?;
     let session = Session::open(Arc::new(home))?;
     let Some(command) = session.system.capacity() else { return Ok(None) };
     let reply = session.ask(&command)??;

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum, ValueHint};
+use itertools::Itertools;
 
 use super::output::Console;
 use super::{Place, Usage};
 use crate::info::registry::{self, Listing};
 use crate::info::{formats, output, page};
-use crate::sys;
+use crate::{site, sys};
 
 /// Publish the state of the site, or of all sites in a registry
 ///
@@ -86,6 +87,8 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     }
     let is_paired = output.len() == format.len() || output.is_empty() && format.len() == 1;
     ensure!(is_paired, Usage("give one --output for each --format".into()));
+    let twice = "one file cannot be the --output of two formats";
+    ensure!(output.iter().all_unique(), Usage(twice.into()));
     for path in registry.iter().chain(register.iter().flatten()) {
         let is_url = path.to_string_lossy().contains("://");
         ensure!(!is_url, Usage(format!("{}: a registry is a directory", path.display())));
@@ -94,7 +97,7 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let listing = match &registry {
         Some(directory) => registry::read(directory, began)?,
         None => {
-            let publication = *place.open()?.publish(register.is_some())?;
+            let publication = *site::open(&place.existing_path()?)?.publish(register.is_some())?;
             let named = register.map(|it| if it.is_empty() { publication.registries } else { it });
             let none = "name a registry, or set registries in [info] of gridmill.toml";
             ensure!(named.as_ref().is_none_or(|it| !it.is_empty()), Usage(none.into()));

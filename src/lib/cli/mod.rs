@@ -129,6 +129,14 @@ impl Place {
         named.map_or_else(Control::default_path, |dir| Ok(dir.into()))
     }
 
+    /// For cron, where a mistyped name or a disk that is not mounted must not pass for an idle site.
+    fn existing_path(&self) -> Result<PathBuf> {
+        let path = self.path()?;
+        let is_missing = self.dir.as_ref().is_some_and(|it| !it.is_empty()) && !path.is_dir();
+        anyhow::ensure!(!is_missing, "there is no control directory at {}", path.display());
+        Ok(path)
+    }
+
     fn open(&self) -> Result<Box<dyn Site>> {
         site::open(&self.path()?)
     }

@@ -76,7 +76,7 @@ impl Info {
             let is_path = !registry.is_empty() && !registry.contains("://");
             ensure!(
                 is_path && !registry.starts_with('~'),
-                "registries: {registry:.200?} must name a directory, without ~"
+                "registries: {registry:.200?} must name a directory by its path, with no ~"
             );
         }
         check_benchmarks(&self.benchmarks)

@@ -1,12 +1,14 @@
 //! How far each target of the export has come, and the lock that gives it one sender at a time.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Control, Month, line};
+use crate::job::Time;
 use crate::sys::files;
 use crate::sys::lock::Lock;
 
@@ -14,6 +16,9 @@ use crate::sys::lock::Lock;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Exported {
     pub months: BTreeMap<Month, Sent>,
+    /// A period that is being sent again, and the last record of each month that has been.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub again: Option<(Range<Time>, BTreeMap<Month, u64>)>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

@@ -169,13 +169,15 @@ impl Scribe {
         let who = who.or_insert_with(|| control.identity(job).unwrap_or_default());
         let Some(record) = who.record(seq, change) else { return Ok(()) };
         let text = line::sealed(&record)?;
-        pass.add(control.month_path(Month::of(change.time)), seq, &text)?;
+        pass.add(control.month_path(Month::of(change.time)), seq, &text).map_err(unsparing)?;
         pass.add(control.accounting_path(job), seq, &text)
     }
 
     fn flush(&mut self, pass: &mut Pass) -> Result<()> {
         for (path, text) in pass.lines.drain() {
-            spare_the_queue(append(&path, &text))?;
+            let is_month = files::parent(&path) == self.control.root.join("accounting");
+            let appended = append(&path, &text);
+            spare_the_queue(if is_month { appended.map_err(unsparing) } else { appended })?;
         }
         if !pass.cleaned.is_empty() {
             // Usage records cannot be made again once their descriptions are gone.
@@ -233,6 +235,11 @@ fn append(path: &Path, text: &[u8]) -> Result<()> {
         None => Err(Errno::ENOENT.into()),
     };
     file.and_then(|mut file| file.write_all(text)).cannot("write", path)
+}
+
+/// A month's usage records are everyone's, so they stay in the journal until they can be written.
+fn unsparing(error: anyhow::Error) -> anyhow::Error {
+    anyhow::anyhow!("{error:#}")
 }
 
 /// Trouble with the disk stops the pass, to be tried again. Trouble with one job's files does not.

@@ -35,11 +35,14 @@ struct Setting<'a> {
 }
 
 pub fn recognises(source: &Source) -> bool {
-    source.statements().any(|(_, line)| {
-        let key = line.split(['=', ' ', '\t']).next().unwrap_or_default();
-        let mut others = RECORDS.iter().chain(&TELLTALES).chain(&["Include"]);
-        others.any(|it| it.eq_ignore_ascii_case(key)) || nearest(key, CARRIED).is_some()
-    })
+    // Slurm has no tables, and a gridmill.toml has keys that are spelt much like its own.
+    let is_table = |line: &str| line.starts_with('[') && line.ends_with(']');
+    !source.statements().any(|(_, line)| is_table(line))
+        && source.statements().any(|(_, line)| {
+            let key = line.split(['=', ' ', '\t']).next().unwrap_or_default();
+            let mut others = RECORDS.iter().chain(&TELLTALES).chain(&["Include"]);
+            others.any(|it| it.eq_ignore_ascii_case(key)) || nearest(key, CARRIED).is_some()
+        })
 }
 
 /// Stricter than a usual suggestion, since Slurm has hundreds of keys that are not known here.

@@ -22,7 +22,8 @@ pub struct Listing {
 
 /// The file is named by the site's id too, since two sites may have one name.
 pub fn register(directory: &Path, record: &Record) -> Result<()> {
-    fs::create_dir_all(directory).cannot("create", directory)?;
+    // It is not made here: nobody would read a mistyped or unmounted one.
+    ensure!(directory.is_dir(), "there is no registry at {}; create it", directory.display());
     let name = format!("{}-{:.8}.json", record.name, record.id);
     let text = serde_json::to_string(record)? + "\n";
     super::output::replace_unless_newer(&directory.join(name), text.as_bytes(), record.generated)

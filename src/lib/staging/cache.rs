@@ -65,19 +65,6 @@ fn use_byte(key: &str) -> u64 {
     key.get(..15).and_then(|it| u64::from_str_radix(it, 16).ok()).unwrap_or(0) * 2
 }
 
-/// Whichever of an entry's two bytes are locked, until it is dropped.
-struct Claim {
-    locks: Arc<File>,
-    byte: u64,
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        // If it fails, they are freed when the errand ends.
-        let _ = bulk::hold_bytes(&self.locks, self.byte, 2, Hold::Released);
-    }
-}
-
 impl Cache {
     pub fn new(config: &config::Cache, control_root: &Path) -> Cache {
         let directory = control_root.join(&config.directory);
@@ -110,21 +97,17 @@ impl Cache {
     }
 
     /// The right to read an entry. None while it is being fetched.
-    fn share(&self, key: &str) -> Result<Option<Claim>> {
-        let (locks, byte) = (Arc::new(self.locks()?), use_byte(key));
+    fn share(&self, key: &str) -> Result<Option<File>> {
+        let (locks, byte) = (self.locks()?, use_byte(key));
         let is_free =
             bulk::hold_byte(&locks, byte, Hold::Shared)? && !bulk::is_byte_held(&locks, byte + 1)?;
-        Ok(is_free.then_some(Claim { locks, byte }))
+        Ok(is_free.then_some(locks))
     }
 
-    /// The right to make an entry that is missing, on an opening that the errand's claims share.
-    fn claim(&self, context: &Context, key: &str) -> Result<Option<Claim>> {
-        let mut shared = lock(&context.claims);
-        let locks = shared.upgrade().map_or_else(|| self.locks().map(Arc::new), Ok)?;
-        *shared = Arc::downgrade(&locks);
-        drop(shared);
-        let byte = use_byte(key);
-        Ok(bulk::hold_bytes(&locks, byte, 2, Hold::Exclusive)?.then(|| Claim { locks, byte }))
+    /// The right to make an entry that is missing.
+    fn claim(&self, key: &str) -> Result<Option<File>> {
+        let locks = self.locks()?;
+        Ok(bulk::hold_bytes(&locks, use_byte(key), 2, Hold::Exclusive)?.then_some(locks))
     }
 
     /// Fills the partial file, from here if the source agrees. Says whether it was a hit.
@@ -145,7 +128,7 @@ impl Cache {
         let Some(key) = remote.key() else { return directly() };
         let path = self.directory.join(&key);
         let is_there = path.is_file();
-        let claim = match if is_there { self.share(&key) } else { self.claim(context, &key) } {
+        let claim = match if is_there { self.share(&key) } else { self.claim(&key) } {
             Ok(Some(claim)) => claim,
             Ok(None) => return busy(),
             Err(error) => return bypass(error),
@@ -182,7 +165,7 @@ impl Cache {
         }
 
         if is_there {
-            match bulk::hold_byte(&claim.locks, claim.byte + 1, Hold::Exclusive) {
+            match bulk::hold_byte(&claim, use_byte(&key) + 1, Hold::Exclusive) {
                 Ok(true) => {}
                 Ok(false) => return busy(),
                 Err(error) => return bypass(error.into()),
@@ -211,14 +194,7 @@ impl Cache {
     }
 
     /// The claim is held until it is done, so that other jobs wait for it and fetch nothing.
-    fn keep(
-        &self,
-        context: &Context,
-        content: &Content,
-        label: Label,
-        path: PathBuf,
-        claim: Claim,
-    ) {
+    fn keep(&self, context: &Context, content: &Content, label: Label, path: PathBuf, claim: File) {
         let (log, url) = (context.errand.log.clone(), label.url.clone());
         let report = move |stored: Result<()>| {
             stored.unwrap_or_else(|error| log(&format!("{url} is not cached: {error:#}")));

@@ -1,11 +1,10 @@
 //! What the steps of one errand share.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ureq::tls::TlsConfig;
 
@@ -36,8 +35,6 @@ pub struct Context {
     pub agents: web::Agents,
     pub receipts: Receipts,
     pub bundle: Mutex<Option<Bundle>>,
-    /// The opening of the cache's locks that its claims share, while it has any.
-    pub claims: Mutex<Weak<File>>,
     /// Files and directories to sync before the errand is done.
     pub unsynced: Mutex<Vec<PathBuf>>,
     /// Threads that wait for a server, and will write nothing if the errand is cancelled meanwhile.
@@ -64,7 +61,6 @@ impl Context {
             agents: web::Agents::default(),
             receipts: Receipts::default(),
             bundle: Mutex::default(),
-            claims: Mutex::default(),
             unsynced: Mutex::default(),
             asking: AtomicUsize::new(0),
             is_cancelled: AtomicBool::new(false),

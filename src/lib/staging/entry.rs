@@ -6,13 +6,14 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::download::Version;
 use super::local;
+use crate::sys::bulk;
 use crate::sys::files::PathContext;
 
 const MAX_LABEL_BYTES: u32 = 1 << 20;
@@ -31,7 +32,6 @@ pub struct Label {
 /// The file that an errand is adding small records to.
 pub struct Bundle {
     file: File,
-    name: PathBuf,
     records: usize,
 }
 
@@ -87,11 +87,11 @@ pub fn add(bundle: &mut Option<Bundle>, path: &Path, label: &Label, content: &[u
         open.records += 1;
         let added = open.file.write_all(&[&label.encode()?, content].concat());
         // The name may be taken, or the bundle may have been cleaned away.
-        if added.and_then(|()| fs::hard_link(&open.name, path)).is_ok() {
+        if added.and_then(|()| bulk::link(&open.file, path)).is_ok() {
             return Ok(());
         }
     }
     *bundle = None;
-    *bundle = Some(Bundle { file: write(path, label, content)?, name: path.into(), records: 1 });
+    *bundle = Some(Bundle { file: write(path, label, content)?, records: 1 });
     Ok(())
 }

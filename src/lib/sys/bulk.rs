@@ -27,8 +27,13 @@ pub fn create_whole(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     let mut file = options.open(super::files::parent(path))?;
     file.write_all(content)?;
     file.set_permissions(Permissions::from_mode(mode))?;
+    link(&file, path)
+}
+
+/// Gives an open file a name, or one more.
+pub fn link(file: &File, path: &Path) -> io::Result<()> {
     // Before Linux 6.10 only root may name a descriptor directly.
-    Ok(linkat(&file, "", AT_FDCWD, path, AtFlags::AT_EMPTY_PATH).or_else(|_| {
+    Ok(linkat(file, "", AT_FDCWD, path, AtFlags::AT_EMPTY_PATH).or_else(|_| {
         let nameless = format!("/proc/self/fd/{}", file.as_raw_fd());
         linkat(AT_FDCWD, nameless.as_str(), AT_FDCWD, path, AtFlags::AT_SYMLINK_FOLLOW)
     })?)
@@ -38,7 +43,6 @@ pub fn create_whole(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
 pub enum Hold {
     Shared,
     Exclusive,
-    Released,
 }
 
 fn bytes(place: u64, count: u8, hold: Hold) -> libc::flock {
@@ -47,7 +51,6 @@ fn bytes(place: u64, count: u8, hold: Hold) -> libc::flock {
     range.l_type = match hold {
         Hold::Shared => libc::F_RDLCK,
         Hold::Exclusive => libc::F_WRLCK,
-        Hold::Released => libc::F_UNLCK,
     } as _;
     range.l_start = (place % libc::off_t::MAX as u64) as _;
     range.l_len = count.into();

@@ -3,13 +3,12 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
+use nix::fcntl::OFlag;
 
 use crate::config::{Export, PathType};
 use crate::sys::files::{self, PathContext};
@@ -43,7 +42,7 @@ impl Directory {
         loop {
             let path = self.new_path();
             // The reader may purge an empty subdirectory, and another writer may take the name.
-            match write_whole(&path, message) {
+            match write_whole(&path, message, &self.drafts()) {
                 Err(error)
                     if tries < 10
                         && matches!(
@@ -59,6 +58,12 @@ impl Directory {
         files::sync_directory(&self.root)
     }
 
+    /// Where the reader does not look. In a plain directory it takes a file of any name.
+    fn drafts(&self) -> PathBuf {
+        let real = fs::canonicalize(&self.root).unwrap_or_else(|_| self.root.clone());
+        if self.path_type == PathType::Directory { files::parent(&real).into() } else { real }
+    }
+
     fn new_path(&self) -> PathBuf {
         let now = Timestamp::now();
         let (seconds, micros) = (now.as_second(), now.subsec_microsecond());
@@ -71,7 +76,7 @@ impl Directory {
 }
 
 /// The umask decides who may read it, since the reader is often another user.
-fn write_whole(path: &Path, message: &[u8]) -> std::io::Result<()> {
+fn write_whole(path: &Path, message: &[u8], drafts: &Path) -> std::io::Result<()> {
     let parent = files::parent(path);
     if !parent.exists() {
         fs::create_dir(parent)?;
@@ -82,20 +87,13 @@ fn write_whole(path: &Path, message: &[u8]) -> std::io::Result<()> {
     match File::options().write(true).custom_flags(OFlag::O_TMPFILE.bits()).open(parent) {
         Ok(file) => {
             fill(&file)?;
-            let own = format!("/proc/self/fd/{}", file.as_raw_fd());
-            nix::unistd::linkat(
-                AT_FDCWD,
-                Path::new(&own),
-                AT_FDCWD,
-                path,
-                AtFlags::AT_SYMLINK_FOLLOW,
-            )?;
+            crate::sys::bulk::link(&file, path)?;
         }
-        // NFS has no such files. dirq ignores this suffix, and purges what is left.
+        // NFS has no such files.
         Err(_) => {
             let create = |name: &Path| File::create_new(name);
             let draft =
-                tempfile::Builder::new().prefix(".").suffix(".tmp").make_in(parent, create)?;
+                tempfile::Builder::new().prefix(".").suffix(".tmp").make_in(drafts, create)?;
             fill(draft.as_file())?;
             draft.persist_noclobber(path)?;
         }

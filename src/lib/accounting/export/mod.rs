@@ -44,7 +44,6 @@ struct Run<'a> {
     name: &'a str,
     export: &'a Export,
     origin: &'a Origin<'a>,
-    again: Option<Range<Time>>,
     deliver: Deliver<'a>,
     is_rehearsal: bool,
     exported: Exported,
@@ -86,21 +85,42 @@ pub fn send(
     }
     // This also restores what a loss of power took from the files, which are then the whole truth.
     Scribe::new(control).catch_up()?;
-    let exported = control.exported(name)?.unwrap_or_else(|| {
+    let mut exported = control.exported(name)?.unwrap_or_else(|| {
         done.complaints.push("the note of what was sent is damaged; all is sent again".into());
         Exported::default()
     });
-    let (origin, again) = (&origin, order.again);
-    let mut run =
-        Run { control, name, export, origin, again, deliver, is_rehearsal, exported, done };
-    control.months()?.into_iter().try_for_each(|month| run.send_month(month))
+    if let Some(mut period) = order.again {
+        match exported.again.take() {
+            Some((begun, reached)) if begun == period => exported.again = Some((begun, reached)),
+            unfinished => {
+                // Neither request may be lost.
+                let earlier = unfinished.map_or(period.clone(), |it| it.0);
+                period = period.start.min(earlier.start)..period.end.max(earlier.end);
+                exported.again = Some((period, Default::default()));
+            }
+        }
+        (!is_rehearsal).then(|| control.note_exported(name, &exported)).transpose()?;
+    }
+    let origin = &origin;
+    let mut run = Run { control, name, export, origin, deliver, is_rehearsal, exported, done };
+    control.months()?.into_iter().try_for_each(|month| run.send_month(month))?;
+    let was_repeating = run.exported.again.take().is_some() && !is_rehearsal;
+    was_repeating.then(|| control.note_exported(name, &run.exported)).transpose().map(drop)
 }
 
 impl Run<'_> {
     fn send_month(&mut self, month: Month) -> Result<()> {
-        let before = self.exported.months.get(&month).copied().unwrap_or_default();
-        let again = self.again.clone().filter(|period| month.overlaps(period));
+        let mut before = self.exported.months.get(&month).copied().unwrap_or_default();
+        let (again, mut resent) = self.exported.again.clone().unzip();
+        let again = again.filter(|period| month.overlaps(period));
+        let resent = resent.as_mut().and_then(|it| it.remove(&month)).unwrap_or(0);
         let Some(file) = self.control.open_month(month)? else { return Ok(()) };
+        if before.damaged > 0
+            && file.visit(0..file.length, |_| Ok(()))?.is_none_or(|it| it.lines < before.damaged)
+        {
+            // It has been restored, with records that were never sent.
+            before = Sent::default();
+        }
         if file.length == before.bytes && again.is_none() {
             return Ok(());
         }
@@ -110,7 +130,8 @@ impl Run<'_> {
         let damage = file.visit(0..file.length, |record| {
             sent.seq = sent.seq.max(record.seq);
             let is_due = record.seq > before.seq
-                || again.as_ref().is_some_and(|period| period.contains(&record.ended));
+                || record.seq > resent
+                    && again.as_ref().is_some_and(|it| it.contains(&record.ended));
             let is_wanted = is_due || format.is_apel();
             let Some(job) = is_wanted.then(|| origin.complete(record)).flatten() else {
                 return Ok(());
@@ -121,12 +142,14 @@ impl Run<'_> {
             }
             if batch.len() == batch_size {
                 self.send_jobs(&mut batch)?;
+                self.note_resent(month, record.seq);
                 self.note(month, sent)?;
             }
             Ok(())
         })?;
         if !batch.is_empty() {
             self.send_jobs(&mut batch)?;
+            self.note_resent(month, sent.seq);
             self.note(month, sent)?;
         }
         if format == RecordFormat::ApelSummary {
@@ -158,6 +181,12 @@ impl Run<'_> {
         self.done.messages += 1;
         self.done.records += records as u64;
         Ok(())
+    }
+
+    fn note_resent(&mut self, month: Month, seq: u64) {
+        if let Some((_, reached)) = &mut self.exported.again {
+            reached.entry(month).and_modify(|it| *it = seq.max(*it)).or_insert(seq);
+        }
     }
 
     fn note(&mut self, month: Month, sent: Sent) -> Result<()> {

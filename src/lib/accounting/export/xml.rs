@@ -41,9 +41,9 @@ pub fn car(origin: &Origin, jobs: &[Completed]) -> Result<Vec<u8>> {
         let version = ("urf:version", env!("CARGO_PKG_VERSION"));
         leaf(out, "urf:Middleware", &[("urf:name", MIDDLEWARE), version], "")?;
         durations(out, job, &[("urf:usageType", "all")])?;
-        if let Some((benchmark, score)) = job.level {
-            leaf(out, "urf:ServiceLevel", &[("urf:type", benchmark)], score)?;
-        }
+        // It is required, and this is what APEL assumes of a site with no benchmark.
+        let (benchmark, score) = job.level.unwrap_or(("custom", 1.0));
+        leaf(out, "urf:ServiceLevel", &[("urf:type", benchmark)], score)?;
         sizes_and_times(out, job, "Physical")?;
         leaf(out, "urf:MachineName", &[], &origin.host)?;
         leaf(out, "urf:SubmitHost", &[("urf:type", "CE-ID")], &origin.host)?;

@@ -35,7 +35,7 @@ pub struct Export {
 pub fn run(arguments: Export, place: &Place, console: &mut Console) -> Result<()> {
     let now = Now::in_zone(TimeZone::UTC);
     let again = arguments.limits.resolve(arguments.again.as_deref(), &now)?;
-    let control = Control::open(&place.path()?)?;
+    let control = Control::open(&place.existing_path()?)?;
     let config = control.parse_config(&control.config_text()?)?;
     let path = control.config_path();
     if config.export.is_empty() {
@@ -66,12 +66,10 @@ pub fn run(arguments: Export, place: &Place, console: &mut Console) -> Result<()
         match outcome {
             Err(error) if arguments.dry_run => return Err(error.context(name.clone())),
             Err(error) => {
-                let sequel = if again.is_some() {
-                    "repeat this command"
-                } else {
-                    "the next run goes on from here"
-                };
-                console.complain(format_args!("{name}: {error:#}; {sequel}"));
+                console.complain(format_args!("{name}: {error:#}; the next run goes on from here"))
+            }
+            Ok(()) if again.is_some() && done.messages == 0 => {
+                console.say(format_args!("{name}: no job ended then"))
             }
             Ok(()) if !arguments.verbose => {}
             Ok(()) if done.was_busy => console.say(format_args!("{name}: another run is sending")),

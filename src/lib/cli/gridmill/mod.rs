@@ -148,7 +148,18 @@ enum Verb {
     Adopt,
 }
 
-impl super::Parse for Arguments {}
+impl super::Parse for Arguments {
+    fn from_command_line() -> Arguments {
+        Arguments::try_parse().unwrap_or_else(|error| {
+            // To Nagios, the usual code for wrong usage means critical.
+            if error.use_stderr() && std::env::args_os().any(|word| word == "--probe") {
+                let _ = error.print();
+                std::process::exit(probe::UNKNOWN.into());
+            }
+            error.exit()
+        })
+    }
+}
 
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let open = || Control::open(&arguments.place.path()?);

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use crate::cli::Place;
@@ -10,13 +10,11 @@ use crate::cli::output::Console;
 use crate::info::{Health, Manager, Record};
 use crate::job::{counted, printable};
 
-const UNKNOWN: u8 = 3;
+pub const UNKNOWN: u8 = 3;
 
 pub fn probe(place: &Place, console: &mut Console) -> Result<()> {
-    let (status, verdict, words, figures) = match place.open().and_then(|mut it| it.publish(false))
-    {
-        Ok(publication) => {
-            let record = publication.record;
+    let (status, verdict, words, figures) = match look(place) {
+        Ok(record) => {
             let (status, verdict) = match record.health {
                 Health::Ok => (0, "OK"),
                 Health::Warning => (1, "WARNING"),
@@ -30,6 +28,13 @@ pub fn probe(place: &Place, console: &mut Console) -> Result<()> {
     // A bar begins the figures, and only the first line is shown.
     let words = printable(&words.split_whitespace().join(" ")).replace('|', "/");
     Ok(writeln!(console, "GRIDMILL {verdict} - {words}{figures}")?)
+}
+
+fn look(place: &Place) -> Result<Record> {
+    // A disk that is not mounted must not pass for a site with nothing to do.
+    let path = place.path()?;
+    ensure!(path.is_dir(), "there is no control directory at {}", path.display());
+    Ok(place.open()?.publish(false)?.record)
 }
 
 fn summary(record: &Record) -> String {

@@ -94,6 +94,10 @@ pub fn status(control: &Control, json: bool, console: &mut Console) -> Result<()
 
 pub fn config(control: &Control, json: bool, console: &mut Console) -> Result<()> {
     let mut config = control.parse_config(&control.config_text()?)?;
+    let notice = control.notice().filter(|_| presence::is_running(control));
+    if notice.and_then(|it| control.parse_config(&it.config).ok()).is_some_and(|it| it != config) {
+        console.say("warning: the manager has other settings until `gridmill reload`");
+    }
     let node = hardware::node(&config.node, true);
     config.name = Some(Membership::of(control.pool_home(config.clone())).cluster.to_string());
     (config.node.name, config.node.cores) = (Some(node.name), node.cores.try_into().ok());

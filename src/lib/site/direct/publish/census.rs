@@ -70,7 +70,8 @@ impl Census {
     }
 
     fn count(&mut self, class: &Class, task: &Task, count: u64) {
-        let slots = count * u64::from(class.shape.cores);
+        let taken = task.placement().and_then(|on| on.cores).filter(|_| task.live);
+        let slots = count * u64::from(taken.unwrap_or(class.shape.cores));
         let add = |tally: &mut Tally| {
             tally.jobs.add(task.state, is_handed(task), count);
             tally.used_slots += if task.state == State::Running { slots } else { 0 };

@@ -6,9 +6,10 @@ mod health;
 mod history;
 mod resources;
 
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use itertools::Itertools;
 
 use super::{Direct, SITUATION_PATIENCE, nodes};
@@ -30,10 +31,15 @@ impl Direct {
     pub(in crate::site) fn publish(&mut self, needs_id: bool) -> Result<Box<Publication>> {
         let (now, settings) = (sys::now(), self.settings()?);
         let (config, about) = (&settings.config, &settings.config.info);
+        let patience = Duration::from_secs(about.timeout.0);
         if needs_id || config.queue.values().any(config::Queue::is_batch) {
             self.control.create()?;
         }
-        self.record_spooled_results()?;
+        if self.control.is_stopped() {
+            // It may have bookings to free. If it cannot, the jobs that have ended count as running.
+            let (control, caller) = (self.control.clone(), self.caller.clone());
+            within(patience, move || Direct::new(control, caller).record_spooled_results().ok());
+        }
         let control = &self.control.clone();
         let survey = Survey::begin(control, config);
         let answer = presence::ask(control, &Ask::Situation, SITUATION_PATIENCE);
@@ -66,16 +72,16 @@ impl Direct {
         let membership = self.membership_under(&settings);
         let (name, host) =
             (membership.cluster.to_string(), about.host.clone().unwrap_or_else(host::full_name));
-        let patience = Duration::from_secs(about.timeout.0);
-        let resources = resources::of_pool(membership, now, patience);
+        let resources = within(patience, move || resources::of_pool(&membership, now));
+        let resources = resources.unwrap_or_else(|| Err(anyhow!("it does not answer")));
+        let (own, root) = (config.clone(), control.root().to_owned());
+        let on_disk = within(patience, move || (offered_rtes(&own, &root), cache_use(&own, &root)));
+        let (runtime_environments, cache) = on_disk.unwrap_or_default();
         let sizes = survey.finish(&nodes);
         let queues = config.queue.iter().map(|(name, queue)| {
             let (size, tally) =
                 (sizes.of(name), census.queues.get(name.as_str()).copied().unwrap_or_default());
             let is_shut = queue.max_running == Some(0) || size.is_err();
-            let is_full = queue
-                .max_running
-                .is_some_and(|it| tally.jobs.running + tally.jobs.batch_queued >= it.into());
             let known = size.as_ref().ok().copied().flatten();
             info::Queue {
                 name: name.clone(),
@@ -88,7 +94,7 @@ impl Direct {
                 benchmarks: queue.benchmarks.as_ref().unwrap_or(&about.benchmarks).clone(),
                 nodes: known.map(|it| it.nodes.into()),
                 slots: known.map(|it| it.cores),
-                free_slots: known.map(|it| if is_full { 0 } else { it.free_cores }),
+                free_slots: known.map(|it| it.free_cores),
                 used_slots: tally.used_slots,
                 requested_slots: tally.requested_slots,
                 limits: limits(queue, if queue.is_batch() { &[] } else { &nodes }),
@@ -129,10 +135,10 @@ impl Direct {
             jobs: census.site.jobs,
             waiting: census.waiting(manager),
             listed_jobs: census.listed(),
-            runtime_environments: self.offered_rtes(config),
+            runtime_environments,
             work_area: info::Disk { total_mb: total >> 20, free_mb: free >> 20 },
             lifetime_s: config.lifetime_s(),
-            cache: self.cache_use(config),
+            cache,
             history: history.hours,
             name,
             host,
@@ -149,31 +155,41 @@ impl Direct {
         let registries = about.registries.iter().map(|it| control.root().join(it)).collect();
         Ok(Box::new(Publication { record, registries }))
     }
+}
 
-    /// Those that a job could have.
-    fn offered_rtes(&self, config: &Config) -> Vec<info::RuntimeEnvironment> {
-        let Ok(catalogue) = Catalogue::open(config, self.control.root()) else { return Vec::new() };
-        let offered = catalogue.names().filter_map(|name| {
-            let (software, version) = split_version(name);
-            Some(info::RuntimeEnvironment {
-                name: name.into(),
-                software: software.into(),
-                version: version.map(Into::into),
-                description: catalogue.read(name).ok()?.header.description,
-            })
-        });
-        offered.collect()
-    }
+/// For what may be on a file server that hangs. None if it is not done in time.
+fn within<T: Send + 'static>(
+    patience: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    let (tell, answer) = std::sync::mpsc::channel();
+    std::thread::Builder::new().spawn(move || drop(tell.send(work()))).ok()?;
+    answer.recv_timeout(patience).ok()
+}
 
-    fn cache_use(&self, config: &Config) -> Option<info::Cache> {
-        let cache = config.cache.enabled.then(|| Cache::new(&config.cache, self.control.root()))?;
-        let (files, bytes) = cache.size().ok()?;
-        Some(info::Cache {
-            files,
-            used_mb: bytes.div_ceil(1 << 20),
-            total_mb: cache.high_watermark() >> 20,
+/// Those that a job could have.
+fn offered_rtes(config: &Config, root: &Path) -> Vec<info::RuntimeEnvironment> {
+    let Ok(catalogue) = Catalogue::open(config, root) else { return Vec::new() };
+    let offered = catalogue.names().filter_map(|name| {
+        let (software, version) = split_version(name);
+        Some(info::RuntimeEnvironment {
+            name: name.into(),
+            software: software.into(),
+            version: version.map(Into::into),
+            description: catalogue.read(name).ok()?.header.description,
         })
-    }
+    });
+    offered.collect()
+}
+
+fn cache_use(config: &Config, root: &Path) -> Option<info::Cache> {
+    let cache = config.cache.enabled.then(|| Cache::new(&config.cache, root))?;
+    let (files, bytes) = cache.size().ok()?;
+    Some(info::Cache {
+        files,
+        used_mb: bytes.div_ceil(1 << 20),
+        total_mb: cache.high_watermark() >> 20,
+    })
 }
 
 fn endpoints(about: &config::Info, host: &str) -> Vec<info::Endpoint> {

@@ -1,10 +1,8 @@
 //! The pool's resources, with who holds them.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use itertools::Itertools;
 
 use crate::info::{Holder, Resource};
@@ -14,21 +12,15 @@ use crate::pool::Membership;
 
 const MAX_HOLDERS: usize = 50;
 
-/// In a thread, since the pool may be on a file server that hangs.
-pub fn of_pool(membership: Membership, now: Time, patience: Duration) -> Result<Vec<Resource>> {
-    let (tell, answer) = mpsc::channel();
-    let look = move || {
-        if !membership.is_in_use() {
-            return Ok(Vec::new());
-        }
-        let mut pool = membership.open();
-        // Whoever may only read the pool gets it as it is.
-        let declared = pool.call(&Operation::Declare(membership.declared().declarations));
-        let ledger = declared.or_else(|_| pool.call(&Operation::Look))?.ledger;
-        Ok(describe(&ledger, &membership.pool_id(), now))
-    };
-    std::thread::Builder::new().spawn(move || tell.send(look()))?;
-    answer.recv_timeout(patience).ok().context("it does not answer")?
+pub fn of_pool(membership: &Membership, now: Time) -> Result<Vec<Resource>> {
+    if !membership.is_in_use() {
+        return Ok(Vec::new());
+    }
+    let mut pool = membership.open();
+    // Whoever may only read the pool gets it as it is.
+    let declared = pool.call(&Operation::Declare(membership.declared().declarations));
+    let ledger = declared.or_else(|_| pool.call(&Operation::Look))?.ledger;
+    Ok(describe(&ledger, &membership.pool_id(), now))
 }
 
 fn describe(ledger: &Ledger, pool: &str, now: Time) -> Vec<Resource> {
