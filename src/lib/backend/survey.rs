@@ -102,6 +102,7 @@ pub fn capacity(mut home: Home) -> Result<Option<Capacity>> {
         // They can write that directory.
         home.queue.directory = None;
     }
+    super::Ssh::of(&home).map(|ssh| ssh.connect_to_look()).transpose()?;
     let session = Session::open(Arc::new(home))?;
     let Some(command) = session.system.capacity() else { return Ok(None) };
     let reply = session.ask(&command)??;

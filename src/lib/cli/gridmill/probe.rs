@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use crate::cli::Place;
@@ -11,26 +11,31 @@ use crate::info::{Health, Manager, Record};
 use crate::job::{counted, printable};
 use crate::site::Audience;
 
-const UNKNOWN: u8 = 3;
+pub const UNKNOWN: u8 = 3;
 
 pub fn probe(place: &Place, console: &mut Console) -> Result<()> {
-    let (status, verdict, words, figures) =
-        match place.open().and_then(|mut it| it.publish(false, Audience::Caller)) {
-            Ok(publication) => {
-                let record = publication.record;
-                let (status, verdict) = match record.health {
-                    Health::Ok => (0, "OK"),
-                    Health::Warning => (1, "WARNING"),
-                    Health::Critical => (2, "CRITICAL"),
-                };
-                (status, verdict, summary(&record), figures(&record))
-            }
-            Err(error) => (UNKNOWN, "UNKNOWN", format!("{error:#}"), String::new()),
-        };
+    let (status, verdict, words, figures) = match look(place) {
+        Ok(record) => {
+            let (status, verdict) = match record.health {
+                Health::Ok => (0, "OK"),
+                Health::Warning => (1, "WARNING"),
+                Health::Critical => (2, "CRITICAL"),
+            };
+            (status, verdict, summary(&record), figures(&record))
+        }
+        Err(error) => (UNKNOWN, "UNKNOWN", format!("{error:#}"), String::new()),
+    };
     console.status = status;
     // A bar begins the figures, and only the first line is shown.
     let words = printable(&words.split_whitespace().join(" ")).replace('|', "/");
     Ok(writeln!(console, "GRIDMILL {verdict} - {words}{figures}")?)
+}
+
+fn look(place: &Place) -> Result<Record> {
+    // A disk that is not mounted must not pass for a site with nothing to do.
+    let path = place.path()?;
+    ensure!(path.is_dir(), "there is no control directory at {}", path.display());
+    Ok(place.open()?.publish(false, Audience::Caller)?.record)
 }
 
 fn summary(record: &Record) -> String {

@@ -103,5 +103,6 @@ pub fn status(path: &Path, json: bool, console: &mut Console) -> Result<()> {
 }
 
 pub fn config(site: &mut dyn Site, json: bool, console: &mut Console) -> Result<()> {
+    site.condition()?.warnings.iter().for_each(|it| console.say(format_args!("warning: {it}")));
     Ok(console.write_all(site.configuration(json)?.as_bytes())?)
 }

@@ -1,10 +1,9 @@
 //! The pool's resources, with who holds them.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use itertools::Itertools;
 
 use crate::access::Rights;
@@ -16,36 +15,28 @@ use crate::pool::Membership;
 
 const MAX_HOLDERS: usize = 50;
 
-/// In a thread, since the pool may be on a file server that hangs. `seen` has the owners of
-/// the jobs that the reader sees.
+/// `seen` has the owners of the jobs that the reader sees.
 pub fn of_pool(
-    membership: Membership,
-    rights: Rights,
-    seen: HashMap<u64, Arc<str>>,
+    membership: &Membership,
+    rights: &Rights,
+    seen: &HashMap<u64, Arc<str>>,
     now: Time,
-    patience: Duration,
 ) -> Result<Vec<Resource>> {
-    let (tell, answer) = mpsc::channel();
-    let look = move || {
-        if !membership.is_in_use() {
-            return Ok(Vec::new());
-        }
-        let mut pool = membership.open();
-        // Whoever may only read the pool gets it as it is.
-        let declared = pool.call(&Operation::Declare(membership.declared().declarations));
-        let ledger = declared.or_else(|_| pool.call(&Operation::Look))?.ledger;
-        let is_seen = |row: &JobRow| {
-            let id = row.job.as_ref().and_then(|it| it.parse::<JobId>().ok());
-            let owner = id.and_then(|id| seen.get(&id.job));
-            let is_known =
-                owner.is_some_and(|it| **it == *row.user) || rights.controls_job(&row.user);
-            !rights.is_kept_from(PrivateData::Jobs)
-                || is_known && row.cluster.as_ref() == Some(&membership.cluster)
-        };
-        Ok(describe(&ledger, &membership.pool_id(), is_seen, now))
+    if !membership.is_in_use() {
+        return Ok(Vec::new());
+    }
+    let mut pool = membership.open();
+    // Whoever may only read the pool gets it as it is.
+    let declared = pool.call(&Operation::Declare(membership.declared().declarations));
+    let ledger = declared.or_else(|_| pool.call(&Operation::Look))?.ledger;
+    let is_seen = |row: &JobRow| {
+        let id = row.job.as_ref().and_then(|it| it.parse::<JobId>().ok());
+        let owner = id.and_then(|id| seen.get(&id.job));
+        let is_known = owner.is_some_and(|it| **it == *row.user) || rights.controls_job(&row.user);
+        !rights.is_kept_from(PrivateData::Jobs)
+            || is_known && row.cluster.as_ref() == Some(&membership.cluster)
     };
-    std::thread::Builder::new().spawn(move || tell.send(look()))?;
-    answer.recv_timeout(patience).ok().context("it does not answer")?
+    Ok(describe(&ledger, &membership.pool_id(), is_seen, now))
 }
 
 fn describe(
