@@ -24,7 +24,8 @@ pub fn detail(job: &Job, row: Row) -> Detail {
     Detail {
         row,
         withheld: true,
-        exclusive: job.class.shape.exclusive,
+        exclusive: job.class.shape.exclusive.into(),
+        oversubscribe: false,
         executable: Bytes::default(),
         arguments: Vec::new(),
         directory: None,
