@@ -7,6 +7,7 @@ complete -c submit -s J -l job-name -d 'Name the job [default: the program\'s na
 complete -c submit -s a -l array -d 'Run a task for each index, as in 1-100, 0-90:10 or 1,5,9; %N at the end runs N at a time' -r
 complete -c submit -s p -l partition -l queue -d 'Put it in this queue' -r
 complete -c submit -s A -l account -d 'Record its usage under this account, which is also its project in the pool' -r
+complete -c submit -l mcs-label -d 'Give it this label, which must be one of yours; it decides who shares its node and sees it' -r
 complete -c submit -l batch-option -d 'Give this option to the queue\'s batch system, in that system\'s syntax; may be repeated' -r
 complete -c submit -s c -l cpus-per-task -d 'Cores for each process' -r
 complete -c submit -s n -l ntasks -d 'Book cores for this many processes; the command still runs once' -r
@@ -17,6 +18,7 @@ complete -c submit -l mem-per-cpu -d 'Memory for each core' -r
 complete -c submit -s t -l time -d 'Time limit: minutes, or 90s, 2h, 1:30:00, 1-12:00:00; 0 is none' -r
 complete -c submit -s G -l gpus -d 'GPUs: a whole number, or a share of one such as 0.5; only a batch system heeds the type' -r
 complete -c submit -l gres -d 'The same, for each node' -r
+complete -c submit -l exclusive -d 'Take every core of the node; with =user or =mcs, take only those asked for, and share the node only with your own jobs or with those of the job\'s label' -r
 complete -c submit -s r -l resource -d 'Shared resources, as in solver=2,db=1; an amount may end in /job, /host or /core' -r
 complete -c submit -s R -l rusage -d 'The same in LSF\'s form: rusage[new=1:duration=2:decay=1||old=1]' -r
 complete -c submit -s L -l licenses -d 'The same in Slurm\'s form: solver:2,db' -r
@@ -47,7 +49,7 @@ complete -c submit -l dry-run -d 'Print each job as understood, without checking
 complete -c submit -l json -d 'Print an object for each job'
 complete -c submit -l parsable -d 'Print the bare id, which is the default; for sbatch\'s sake'
 complete -c submit -s v -l verbose -d 'Say where the output will be'
-complete -c submit -l exclusive -d 'Take every core of the node'
+complete -c submit -s s -l oversubscribe -d 'Let other such jobs have the same cores, if the queue allows it'
 complete -c submit -l scratch -d 'Run it in a directory of its own, even if it stages no file'
 complete -c submit -s H -l hold -d 'Not until `gm-ctl release`'
 complete -c submit -l requeue -d 'Run it again if its node is lost; this also spares short tasks a sync each'

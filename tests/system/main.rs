@@ -18,7 +18,6 @@ mod estate;
 mod fair_share;
 mod fixtures;
 mod full_disk;
-mod gres_unit;
 mod gridengine_cell;
 mod info_formats;
 mod input_room;
@@ -43,5 +42,6 @@ mod slurm_licences;
 mod snakemake;
 mod staging;
 mod syscalls;
+mod units;
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");

@@ -220,7 +220,8 @@ impl Work {
         let patience = Duration::from_secs(self.mission.home.queue.command_timeout_s());
         match (&mut self.deputy, &self.refusal) {
             (Some(deputy), _) => {
-                if deputy.is_wanted.replace(is_wanted) != Some(is_wanted) || is_news {
+                let has_changed = deputy.is_wanted.replace(is_wanted) != Some(is_wanted);
+                if has_changed || is_news {
                     deputy.channel.post(&ToDeputy::Flush { is_wanted });
                 }
             }
