@@ -186,6 +186,7 @@ fn a_hidden_job_leaves_no_trace() {
     let running = owner.ok("submit --name sesame -r seat=1 sleep 600");
     site.await_state(&running, "running");
     let waiting = owner.ok("submit --name sesame --cores 2 --array 1-2 true");
+    operator.ok(&format!("gm-ctl priority 1 {waiting}"));
     let behind = other.ok("submit true");
     site.await_reason(&behind, &format!("kept for job {waiting}"));
     let seatless = other.ok("submit -r seat=1 true");

@@ -48,6 +48,10 @@ fn the_site_runs_its_script_for_the_caller() {
     let [user, ..] = site.people();
     let label = &site.job(&user.ok("USER=root submit --wait true"))["label"];
     assert_eq!(*label, format!("{}-for-{}", site.service.0, user.name));
+
+    user.ok("submit --wait false || gm-ctl rerun 2 && ! gm-wait 2");
+    site.configure(&format!("{NODES}[mcs]\nplugin = 'user'"));
+    user.fails("gm-ctl rerun 2", "no longer has its MCS label");
 }
 
 #[test]

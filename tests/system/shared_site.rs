@@ -95,6 +95,34 @@ fn the_file_system_and_signals_give_a_user_nothing() {
 
 #[test]
 #[ignore = "needs root, to make accounts"]
+fn a_pipe_in_the_place_of_a_script_keeps_no_slot() {
+    let site = Estate::start(TWO_CORES);
+    let [user, ..] = site.people();
+    std::fs::create_dir_all(site.control.join("control/rte")).unwrap();
+    site.write("control/control/rte/PLAIN", "true");
+    site.ok("chmod -R a+rX control/control/rte");
+    // The first task spoils the scripts of the second, and each the report that is read after it.
+    let spoil = "cd ${0%/*}; for name in $(find . -maxdepth 1 -type f ! -name \"std*\") \
+                 rte.$GRIDMILL_JOB_ID.1; do rm -f $name; mkfifo $name; done";
+    let id = user.ok(&format!("submit --rte PLAIN --array 1-2%1 <<'END'\n#!/bin/sh\n{spoil}\nEND"));
+    user.ok(&format!("gm-wait --timeout 20s {id}"));
+    let pipes = site.ok(&format!("find $GRIDMILL_DIR/work/{} -type p", user.name));
+    assert!(pipes.contains("script"), "{pipes}");
+}
+
+#[test]
+#[ignore = "needs root, to make accounts"]
+fn root_sets_up_no_site_where_another_may_have_left_links() {
+    let site = Estate::start(TWO_CORES);
+    let [user, ..] = site.people();
+    let place = user.ok("mkdir place aim; ln -s ../aim place/run; realpath place");
+    let init = format!("gridmill init --shared --user {} --dir {place}", site.service.0);
+    site.fails(&init, 1, "neither empty nor root's alone");
+    assert_eq!(user.ok("stat -c %U place aim | uniq"), user.name);
+}
+
+#[test]
+#[ignore = "needs root, to make accounts"]
 fn jobs_and_those_who_wait_for_them_outlive_the_manager() {
     let site = Estate::start(TWO_CORES);
     let [user, ..] = site.people();

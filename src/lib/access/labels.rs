@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::Person;
 use crate::config::{Config, McsPlugin, McsSelect, Oversubscribe, Queue};
-use crate::job::{Description, Exclusive, Tenancy};
+use crate::job::{Class, Description, Exclusive, Tenancy};
 
 /// Listed in a refusal.
 const NAMED_LABELS: usize = 12;
@@ -45,6 +45,24 @@ pub fn decide(
         asked => asked,
     };
     Ok(tenancy)
+}
+
+/// For a job that is run again, and keeps the label that it has.
+pub fn check_kept(job: &Class, person: &Person, config: &Config) -> Result<()> {
+    let (plugin, name) = (config.mcs.plugin, &person.name);
+    let is_exempt = plugin == McsPlugin::Account && job.account.is_none();
+    match job.label.as_deref() {
+        _ if plugin == McsPlugin::None => {}
+        Some(label) => ensure!(
+            person.labels(config).iter().any(|it| it == label),
+            "{name} no longer has its MCS label {label:.80?}; submit it anew"
+        ),
+        None => ensure!(
+            is_exempt || !config.mcs.parameters.enforced,
+            "it has no MCS label, which the site now demands; submit it anew"
+        ),
+    }
+    Ok(())
 }
 
 fn label(job: &Description, person: &Person, config: &Config) -> Result<Option<String>> {

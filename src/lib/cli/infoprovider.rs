@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum, ValueHint};
 use itertools::Itertools;
+use nix::unistd::geteuid;
 
 use super::output::Console;
 use super::{Place, Usage};
@@ -13,6 +14,7 @@ use crate::info::registry::{self, Listing};
 use crate::info::{formats, output, page};
 use crate::site::{self, Audience};
 use crate::sys;
+use crate::sys::estate::Estate;
 
 /// Publish the state of the site, or of all sites in a registry
 ///
@@ -110,8 +112,13 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
                 (_, true) => Audience::Anyone,
                 _ => Audience::Caller,
             };
-            let publication =
-                *site::open(&place.existing_path()?)?.publish(register.is_some(), audience)?;
+            let path = place.existing_path()?;
+            let mut publication = *site::open(&path)?.publish(register.is_some(), audience)?;
+            // The site's account must not choose where root writes.
+            if let Some(estate) = Estate::at(&path).filter(|_| geteuid().is_root()) {
+                let named = estate.config()?.info.registries;
+                publication.registries = named.iter().map(|it| estate.control().join(it)).collect();
+            }
             let named = register.map(|it| if it.is_empty() { publication.registries } else { it });
             let none = "name a registry, or set registries in [info] of gridmill.toml";
             ensure!(named.as_ref().is_none_or(|it| !it.is_empty()), Usage(none.into()));

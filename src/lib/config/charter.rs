@@ -27,16 +27,8 @@ impl Charter {
         super::parse_toml(text, origin)
     }
 
-    pub fn allows(
-        &self,
-        name: &str,
-        uid: u32,
-        groups: impl FnOnce() -> Result<Vec<String>>,
-    ) -> Result<()> {
+    pub fn allows(&self, name: &str, uid: u32, groups: &[String]) -> Result<()> {
         ensure!(name != self.user, "it is the site's own account");
-        let names_groups =
-            self.allow.iter().flatten().chain(&self.deny).any(|it| it.starts_with('@'));
-        let groups = if names_groups { groups()? } else { Vec::new() };
         let is_in = |list: &[String]| {
             list.iter().any(|it| {
                 it.strip_prefix('@').map_or(it == name, |it| groups.iter().any(|own| own == it))
@@ -52,6 +44,10 @@ impl Charter {
             ),
         }
         Ok(())
+    }
+
+    pub fn names_groups(&self) -> bool {
+        self.allow.iter().flatten().chain(&self.deny).any(|it| it.starts_with('@'))
     }
 }
 
@@ -71,10 +67,9 @@ mod tests {
                 ("nobody", 65534),
                 ("b", 99999),
             ];
-            let groups = |name| Ok(Vec::from_iter((name != "b").then(|| "lab".to_owned())));
-            let allowed = accounts
-                .into_iter()
-                .filter(|it| charter.allows(it.0, it.1, || groups(it.0)).is_ok());
+            let groups = |name| Vec::from_iter((name != "b").then(|| "lab".to_owned()));
+            let allowed =
+                accounts.into_iter().filter(|it| charter.allows(it.0, it.1, &groups(it.0)).is_ok());
             Vec::from_iter(allowed.map(|it| it.0)).join(" ")
         };
         assert_eq!(allowed(""), "a b");

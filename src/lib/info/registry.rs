@@ -25,6 +25,7 @@ pub fn register(directory: &Path, record: &Record) -> Result<()> {
     // It is not made here: nobody would read a mistyped or unmounted one.
     ensure!(directory.is_dir(), "there is no registry at {}; create it", directory.display());
     let name = format!("{}-{:.8}.json", record.name, record.id);
+    ensure!(!name.contains('/'), "the site's name cannot name a file");
     let text = serde_json::to_string(record)? + "\n";
     super::output::replace_unless_newer(&directory.join(name), text.as_bytes(), record.generated)
 }

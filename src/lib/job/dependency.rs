@@ -106,6 +106,8 @@ impl FromStr for Dependency {
         ensure!(!(any && text.contains(',')), "a dependency cannot use both \",\" and \"?\"");
         let mut conditions = Vec::new();
         let mut kind = "afterany".to_owned();
+        let most = text.bytes().filter(|byte| b",?:".contains(byte)).count() + 1;
+        super::allowance::spend(most * size_of::<Condition>())?;
         for clause in text.split([',', '?']).map(str::trim) {
             if clause.eq_ignore_ascii_case("singleton") {
                 conditions.push(Condition::Singleton);

@@ -16,12 +16,12 @@ use crate::control::Control;
 use crate::job::{Bytes, JobId};
 use crate::staging::deputy::{Briefing, News, Order, PULSE};
 use crate::staging::{Assignment, Mandate, Progress, Report};
-use crate::sys::account::Account;
+use crate::sys::account::{Account, Refusal};
 use crate::sys::channel::Channel;
 use crate::sys::deputy::Duty;
 use crate::sys::estate::Estate;
 use crate::sys::files::PathContext;
-use crate::sys::{tether, usher, wait};
+use crate::sys::{tether, wait};
 
 /// An errand fails when so many deputies have ended before it did.
 const MAX_LOSSES: u32 = 4;
@@ -199,6 +199,12 @@ enum Loss {
     Final(Error),
 }
 
+impl From<Error> for Loss {
+    fn from(error: Error) -> Loss {
+        if error.is::<Refusal>() { Loss::Final(error) } else { Loss::Passing(error) }
+    }
+}
+
 impl Minder {
     /// None once the manager has let go.
     fn at_desk<T>(&self, act: impl FnOnce(&mut Desk) -> T) -> Option<T> {
@@ -272,10 +278,7 @@ impl Minder {
 
     /// The life of one deputy, which is killed on return.
     fn employ(&self) -> Result<(), Loss> {
-        let (mut deputy, _tether) = tether::start(&self.user, Duty::Stage).map_err(|error| {
-            let is_refusal = error.is::<usher::Refusal>();
-            if is_refusal { Loss::Final(error) } else { Loss::Passing(error) }
-        })?;
+        let (mut deputy, _tether) = tether::start(&self.user, Duty::Stage)?;
         deputy.send(&self.briefing());
         let (mut heard, mut needed) = (Instant::now(), Instant::now());
         let (mut limit, mut is_idle) = (0, false);
@@ -297,7 +300,7 @@ impl Minder {
             deputy.flush();
             if !deputy.has_unsent() {
                 if has_unsent {
-                    self.check_admission().map_err(Loss::Final)?;
+                    self.check_admission()?;
                 }
                 let share = self.share();
                 if std::mem::replace(&mut limit, share) != share {

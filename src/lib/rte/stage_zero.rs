@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::job::units::show_seconds;
@@ -18,6 +18,7 @@ use crate::sys::shell::Reply;
 const SHELLS: [&str; 2] = ["/bin/bash", "/usr/bin/bash"];
 /// For a deputy to start, and to kill a script that is late.
 const GRACE_S: u64 = 10;
+const MAX_OUTPUT_BYTES: u64 = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct StageZero {
@@ -46,6 +47,8 @@ impl StageZero {
             let words = Reply::of(status, b"", &errand::read(&mut ran.stderr)?).words();
             bail!("stage 0 failed: {}", printable(&words));
         }
+        let fits = ran.stdout.metadata()?.len() <= MAX_OUTPUT_BYTES;
+        ensure!(fits, "stage 0 left more than {} MiB of options", MAX_OUTPUT_BYTES >> 20);
         errand::read(&mut ran.stdout).map(Bytes)
     }
 

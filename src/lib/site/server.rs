@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result, anyhow, ensure};
 use nix::sys::socket::{getsockopt, sockopt};
 
-use super::{Caller, Direct, Reply, Site};
+use super::{Caller, Direct, Reply, Request, Site};
 use crate::config;
 use crate::control::Control;
 use crate::job::allowance;
@@ -23,11 +23,11 @@ use crate::sys::files::PathContext;
 
 /// How long an account's name is believed.
 const NAME_LIFETIME: Duration = Duration::from_secs(10);
-/// Of a longer request, each user is read one at a time, which bounds the memory that they hold.
+/// Longer requests and reports take turns for each user, which bounds the memory that they hold.
 const SHORT_REQUEST: u64 = 256 << 10;
 /// How many times its own length a request may take once it is read.
 const GROWTH: usize = 32;
-/// For the rest of a long request.
+/// For the rest of a long request, and for taking its reply.
 const STALL: Duration = Duration::from_secs(30);
 
 pub struct Server {
@@ -142,9 +142,11 @@ impl Server {
             let request = allowance::within(room, || serde_json::from_slice(&line))
                 .map_err(|it| unreadable(Error::from(it).to_string()))?;
             drop(line);
-            let reply = site.call(request);
-            drop(turn);
-            send(stream, reply)?;
+            let is_costly = matches!(request, Request::Publish { .. } | Request::Usage { .. });
+            let turn = turn.or_else(|| is_costly.then(|| lock(&user.long_request)));
+            // A client that does not read its reply must not keep the turn.
+            stream.set_write_timeout(turn.as_ref().map(|_| STALL))?;
+            send(stream, site.call(request))?;
         }
     }
 }

@@ -21,10 +21,20 @@ impl From<User> for Account {
     }
 }
 
+/// Nothing may be done as that account, and asking again would not change it.
+#[derive(Debug)]
+pub struct Refusal(pub String);
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
 impl Account {
     pub fn named(name: &str) -> Result<Account> {
         let found = User::from_name(name).with_context(|| format!("cannot look up {name:.80?}"))?;
-        Ok(found.with_context(|| format!("there is no account {name:.80?}"))?.into())
+        Ok(found.with_context(|| Refusal(format!("there is no account {name:.80?}")))?.into())
     }
 
     pub fn numbered(uid: Uid) -> Result<Account> {

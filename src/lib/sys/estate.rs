@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::geteuid;
 
-use super::account::Account;
+use super::account::{Account, Refusal};
 use super::files::PathContext;
-use crate::config::Charter;
+use crate::config::{Charter, Config};
 
 /// That of the host, which commands use when they have no control directory of their own.
 pub const USUAL: &str = "/var/lib/gridmill";
@@ -52,6 +52,13 @@ impl Estate {
 
     pub fn config_path(&self) -> PathBuf {
         self.0.join("gridmill.toml")
+    }
+
+    /// From root's file, and not on the word of the site's account.
+    pub fn config(&self) -> Result<Config> {
+        let path = self.config_path();
+        let text = super::files::optional(fs::read_to_string(&path)).cannot("read", &path)?;
+        Config::parse(&text.unwrap_or_default(), &path.to_string_lossy())
     }
 
     pub fn open_config(&self) -> Result<ConfigFile> {
@@ -99,10 +106,12 @@ impl Estate {
     /// Whether anything may be done as that account.
     pub fn admit(&self, charter: &Charter, account: &Account) -> Result<()> {
         let name = &account.name;
-        ensure!(!name.contains('/') && !name.starts_with('.'), "{name:?} cannot name a directory");
-        let verdict = charter.allows(name, account.uid.as_raw(), || account.groups());
-        verdict
-            .with_context(|| format!("{} lets no job run as {name}", self.charter_path().display()))
+        let is_plain = !name.contains('/') && !name.starts_with('.');
+        ensure!(is_plain, Refusal(format!("{name:?} cannot name a directory")));
+        let groups = if charter.names_groups() { account.groups()? } else { Vec::new() };
+        charter.allows(name, account.uid.as_raw(), &groups).with_context(|| {
+            Refusal(format!("{} lets no job run as {name}", self.charter_path().display()))
+        })
     }
 
     /// Whether this process is the site's account, which root becomes here for good.

@@ -43,6 +43,14 @@ pub fn read_head(path: &Path, limit: usize) -> Result<Vec<u8>> {
     read.map(|_| head).cannot("read", path)
 }
 
+/// As [`read_head`], of what a job may have replaced with a pipe that would never answer.
+pub fn read_plain_head(path: &Path, limit: usize) -> Option<Vec<u8>> {
+    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path).ok()?;
+    file.metadata().ok().filter(fs::Metadata::is_file)?;
+    let mut head = Vec::with_capacity(limit.min(8192));
+    file.take(limit as u64).read_to_end(&mut head).ok().map(|_| head)
+}
+
 /// The error number at the root of an error.
 pub fn errno(error: &anyhow::Error) -> Option<Errno> {
     error.downcast_ref::<io::Error>()?.raw_os_error().map(Errno::from_raw)

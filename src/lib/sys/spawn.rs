@@ -131,6 +131,6 @@ extern "C" fn become_program(child: *mut c_void) -> c_int {
 
 /// A program for another machine fails with the same error, and must keep it.
 fn is_shell_script(path: &CStr) -> bool {
-    let head = files::read_head(OsStr::from_bytes(path.to_bytes()).as_ref(), 512);
-    head.is_ok_and(|head| script::is_text(&head))
+    let head = files::read_plain_head(OsStr::from_bytes(path.to_bytes()).as_ref(), 512);
+    head.is_some_and(|head| script::is_text(&head))
 }

@@ -26,7 +26,7 @@ use nix::sys::socket::{
 use nix::unistd::{self, ForkResult};
 use serde::{Deserialize, Serialize};
 
-use super::account::Account;
+use super::account::{Account, Refusal};
 use super::estate::Estate;
 use super::files::PathContext;
 use super::process;
@@ -36,6 +36,9 @@ pub const INHERITED: RawFd = 3;
 const MAX_REQUEST_BYTES: usize = 8 << 10;
 /// For a directory service to answer.
 const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Begins the answer that is a [`Refusal`].
+const REFUSED: &str = "\0";
 
 static SOCKET: OnceLock<OwnedFd> = OnceLock::new();
 
@@ -49,16 +52,6 @@ pub enum Part {
 struct Request {
     user: String,
     part: Part,
-}
-
-/// It would be the same for that user the next time.
-#[derive(Debug)]
-pub struct Refusal(String);
-
-impl std::fmt::Display for Refusal {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str(&self.0)
-    }
 }
 
 /// Whether this process belongs to a shared site, and so does nothing for a user itself.
@@ -122,7 +115,10 @@ pub fn start(user: &str, part: Part, stdout: Option<BorrowedFd>) -> Result<(i32,
     answer.read_to_string(&mut said).context("the helper that has root does not answer")?;
     match said.split_once('\n') {
         Some((pid, "")) => Ok((pid.parse()?, ours)),
-        Some((_, why)) => bail!(Refusal(why.into())),
+        Some((_, why)) => match why.strip_prefix(REFUSED) {
+            Some(why) => bail!(Refusal(why.into())),
+            None => bail!("{why}"),
+        },
         None => bail!("the helper that has root cannot start a process"),
     }
 }
@@ -169,7 +165,8 @@ pub fn serve(estate: &Estate) -> Result<Option<Shepherd>> {
                 }
                 Err(error) => error,
             };
-            let _ = write!(answer, "{error:#}");
+            let mark = if error.is::<Refusal>() { REFUSED } else { "" };
+            let _ = write!(answer, "{mark}{error:#}");
             std::process::exit(1);
         }
     }
@@ -192,7 +189,7 @@ fn receive(text: &mut [u8]) -> Result<(usize, Vec<OwnedFd>), Errno> {
 fn admit(estate: &Estate, request: &[u8]) -> Result<(Part, Account)> {
     let Request { user, part } = serde_json::from_slice(request)?;
     let (charter, account) = (estate.charter()?, Account::named(&user)?);
-    let service = Account::named(&charter.user)?;
+    let service = Account::named(&charter.user).map_err(|error| anyhow!("{error:#}"))?;
     estate.admit(&charter, &account)?;
     // Only root can write its parent.
     let work = estate.work(&account.name);
@@ -203,7 +200,7 @@ fn admit(estate: &Estate, request: &[u8]) -> Result<(Part, Account)> {
     // Another request may be making it.
     let is_theirs = || owner().map(|it| (it == account.uid.as_raw()).then_some(()));
     let is_theirs = super::wait::until(Duration::from_secs(1), is_theirs)?.is_some();
-    ensure!(is_theirs, "{} does not belong to {user}", work.display());
+    ensure!(is_theirs, Refusal(format!("{} does not belong to {user}", work.display())));
 
     account.assume(service.uid)?;
     Ok((part, account))

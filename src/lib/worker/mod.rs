@@ -26,7 +26,7 @@ use crate::config::Cgroup;
 use crate::job::{AttemptId, Cause, Outcome};
 use crate::sys::channel::{self, Channel};
 use crate::sys::wait::{self, Signals};
-use crate::sys::{process, usher};
+use crate::sys::{account, process, usher};
 use crate::wire::worker::{
     Begun, Control, FromWorker, Hello, Program, Report, Start, ToWorker, VERSION,
 };
@@ -235,7 +235,7 @@ impl Worker {
         let user = start.program.as_ref().and_then(|it| it.user.clone());
         match self.slots.vacant(&self.site, &self.spool, user.as_deref()) {
             Ok(slot) => return Some(slot.begin(start)),
-            Err(error) if error.is::<usher::Refusal>() => {
+            Err(error) if error.is::<account::Refusal>() => {
                 let (now, outcome) =
                     (crate::sys::now(), Outcome::failure(Cause::Start, error.to_string()));
                 self.report(

@@ -14,7 +14,7 @@ pub fn report(script: &Bytes, start: &Start) -> PathBuf {
 
 pub fn amend(program: &Program, start: &Start, outcome: &mut Outcome) {
     let Some(path) = program.rte.as_ref().map(|(_, script)| report(script, start)) else { return };
-    let Ok(text) = fs::read(&path) else { return };
+    let Some(text) = crate::sys::files::read_plain_head(&path, 1 << 20) else { return };
     // What stays goes when the job is cleaned.
     let _ = fs::remove_file(&path);
     if let Some(failure) = String::from_utf8_lossy(&text).lines().find_map(Failure::parse) {

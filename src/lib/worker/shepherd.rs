@@ -4,7 +4,7 @@
 //! Its standard output is the worker's spool. If the worker dies, the shepherd kills the job and leaves.
 
 use std::ffi::{CString, OsStr};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
@@ -222,7 +222,7 @@ fn execute(
 
 /// Compared and not merely found, since a loss of power may have emptied it.
 fn place_script(path: &Path, text: &[u8]) -> Result<()> {
-    if fs::read(path).is_ok_and(|present| present == text) {
+    if files::read_plain_head(path, text.len() + 1).is_some_and(|present| present == text) {
         return Ok(());
     }
     files::make_private_dirs(files::parent(path))?;

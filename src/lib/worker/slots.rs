@@ -25,6 +25,8 @@ use crate::sys::wait::{self, Interest};
 use crate::wire::worker::{Begun, Control, FromWorker, Program, Report, Start, ToWorker};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(60);
+/// How long a user's shepherd takes new jobs. It has the groups and the admission of its start.
+const CREDENTIALS_LIFETIME: Duration = Duration::from_secs(10);
 
 pub struct Slot {
     pid: i32,
@@ -34,6 +36,7 @@ pub struct Slot {
     cgroup: Option<Cgroup>,
     last_program: Option<Arc<Program>>,
     busy: Option<Begun>,
+    hired: Instant,
     idle_since: Instant,
 }
 
@@ -110,11 +113,13 @@ impl Slots {
     /// The slot that was busy last, or a new one.
     pub fn vacant(&mut self, site: &str, spool: &Spool, user: Option<&str>) -> Result<&mut Slot> {
         ensure!(!self.stopping, "the worker is stopping");
+        let now = Instant::now();
         let idle = self
             .slots
             .iter()
             .enumerate()
-            .filter(|(_, slot)| slot.busy.is_none() && slot.user.as_deref() == user);
+            .filter(|(_, slot)| slot.user.as_deref() == user)
+            .filter(|(_, slot)| slot.retirement().is_some_and(|it| it > now));
         let place = match idle.max_by_key(|(_, slot)| slot.idle_since) {
             Some((place, _)) => place,
             None => self.hire(site, spool, user)?,
@@ -139,6 +144,7 @@ impl Slots {
             cgroup,
             last_program: None,
             busy: None,
+            hired: Instant::now(),
             idle_since: Instant::now(),
         });
         Ok(self.slots.len() - 1)
@@ -203,13 +209,12 @@ impl Slots {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let idle = self.slots.iter().filter(|slot| slot.busy.is_none());
-        idle.map(|slot| slot.idle_since + IDLE_LIFETIME).min()
+        self.slots.iter().filter_map(Slot::retirement).min()
     }
 
     pub fn retire_idle(&mut self) {
-        let is_spare =
-            |slot: &mut Slot| slot.busy.is_none() && slot.idle_since.elapsed() >= IDLE_LIFETIME;
+        let now = Instant::now();
+        let is_spare = |slot: &mut Slot| slot.retirement().is_some_and(|it| it <= now);
         self.slots.extract_if(.., is_spare).for_each(Slot::dismiss);
     }
 
@@ -247,6 +252,14 @@ impl Slot {
         start.abridge(&mut self.last_program);
         self.channel.send(&ToWorker::Start(Box::new(start)));
         *self.busy.insert(begun)
+    }
+
+    /// None while it is busy.
+    fn retirement(&self) -> Option<Instant> {
+        self.busy.is_none().then(|| match self.user {
+            Some(_) => self.hired + CREDENTIALS_LIFETIME,
+            None => self.idle_since + IDLE_LIFETIME,
+        })
     }
 
     /// An idle shepherd leaves when its socket closes.

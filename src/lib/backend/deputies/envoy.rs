@@ -15,11 +15,11 @@ use crate::backend::pace::Trouble;
 use crate::backend::{Home, Instruction};
 use crate::job::{AttemptId, Cause, Outcome};
 use crate::schedule::Snag;
-use crate::sys::account::Account;
+use crate::sys::account::{Account, Refusal};
 use crate::sys::channel::Channel;
 use crate::sys::deputy::{self, Duty};
 use crate::sys::estate::Estate;
-use crate::sys::{self, usher, wait};
+use crate::sys::{self, wait};
 use crate::wire::courier::{News, Window};
 use crate::wire::worker::Report;
 
@@ -256,7 +256,7 @@ impl Work {
                     let (began, heard) = (Instant::now(), Instant::now());
                     self.deputy = Some(Deputy { channel, groups, began, heard, is_wanted: None });
                 }
-                Err(error) if error.is::<usher::Refusal>() => {
+                Err(error) if error.is::<Refusal>() => {
                     return self.refuse(error.to_string());
                 }
                 Err(error) => self.lose(&format!("cannot be started: {error:#}")),

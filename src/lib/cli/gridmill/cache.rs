@@ -14,7 +14,6 @@ use crate::job::counted;
 use crate::staging::Cache;
 use crate::sys::account::Account;
 use crate::sys::estate::Estate;
-use crate::sys::files::{self, PathContext};
 
 /// In a shared site it is the caller's own, which the site cannot read.
 fn find(place: &Path) -> Result<(Config, Cache)> {
@@ -27,9 +26,7 @@ fn find(place: &Path) -> Result<(Config, Cache)> {
         let cache = Cache::new(&config.cache, control.root());
         return Ok((config, cache));
     };
-    let path = estate.config_path();
-    let text = files::optional(std::fs::read_to_string(&path)).cannot("read", &path)?;
-    let config = Config::parse(&text.unwrap_or_default(), &path.to_string_lossy())?;
+    let config = estate.config()?;
     let cache = Cache::of_user(&config.cache, &estate, &Account::numbered(geteuid())?.name);
     Ok((config, cache))
 }

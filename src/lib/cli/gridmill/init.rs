@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use itertools::Itertools;
+use nix::unistd::geteuid;
 
 use super::service::{PATIENCE, make_ready};
 use crate::backend::{self, Ssh};
@@ -148,6 +149,9 @@ fn stanza(name: &str, queue: &Queue) -> String {
 pub fn login(place: &Place, name: &str, console: &mut Console) -> Result<()> {
     if Estate::at(&place.path()?).is_none() {
         make_ready(&mut Control::open(&place.path()?)?)?;
+    } else {
+        // The site's account says how ssh is run, and must not command root.
+        ensure!(!geteuid().is_root(), "in a shared site each user logs in, and never root");
     }
     let ssh = place.open()?.connection(name.into())?;
     let how = if ssh.login()? { "is open" } else { "was open already" };

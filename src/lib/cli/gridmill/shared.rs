@@ -2,7 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io::Write;
-use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -70,7 +70,20 @@ pub fn init(directory: Option<PathBuf>, user: &str, console: &mut Console) -> Re
         root.display()
     );
 
+    // Whoever could write it may have left links there, for root to follow.
+    let is_open = fs::metadata(root).is_ok_and(|it| it.uid() != 0 || it.mode() & 0o022 != 0);
+    let check = || {
+        let is_safe = !is_open || fs::read_dir(root).cannot("read", root)?.next().is_none();
+        ensure!(
+            is_safe,
+            "{} is neither empty nor root's alone; choose another --dir",
+            root.display()
+        );
+        Ok(())
+    };
+    check()?;
     make_directory(root, None, 0o755)?;
+    check()?;
     make_directory(&estate.work(""), None, 0o755)?;
     make_directory(files::parent(&estate.socket()), Some(&service), 0o755)?;
     make_directory(&estate.control(), Some(&service), 0o700)?;

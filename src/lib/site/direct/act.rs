@@ -44,6 +44,8 @@ impl Direct {
         acted.errors.extend(refusals.iter().map(ToString::to_string));
         let is_judged = action == Action::Rerun && !self.rights.is_operator;
         let config = is_judged.then(|| self.settings()).transpose()?.map(|it| it.config);
+        let rules =
+            config.map(|it| self.label_holder(&it).map(|holder| (it, holder))).transpose()?;
         if action == Action::Clean && !presence::is_running(&self.control) {
             self.spare_parents(&mut chosen, &mut acted)?;
         }
@@ -66,7 +68,7 @@ impl Direct {
         let mut changes = Vec::new();
         for one in chosen.values().filter(|one| !one.job.cleaned) {
             let (job, before) = (&one.job, changes.len());
-            if let Err(why) = restraint::check(&self.rights, action, job, config.as_ref()) {
+            if let Err(why) = restraint::check(&self.rights, action, job, rules.as_ref()) {
                 acted.errors.extend(one.named.then(|| format!("job {}: {why}", job.number)));
                 continue;
             }

@@ -1,12 +1,14 @@
 //! Checks on a request that only a client written by hand would fail, and on how much of the
 //! manager's memory and time one may take.
 
+use std::io::{self, Write};
+
 use anyhow::{Result, ensure};
 
 use crate::accounting::Question;
 use crate::config::Megabytes;
 use crate::job::units::show_megabytes;
-use crate::job::{Bytes, Description};
+use crate::job::{Accepted, Bytes, Description};
 use crate::site::{Draft, Selection, Submission};
 
 const MAX_IDS: usize = 200_000;
@@ -17,6 +19,11 @@ const MAX_PERIODS: usize = 40_000;
 /// Linux passes a program no longer string, and no more in all.
 const MAX_VARIABLE_BYTES: usize = 128 << 10;
 const MAX_ENVIRONMENT_BYTES: usize = 6 << 20;
+/// Whoever lists the job reads all of it.
+const MAX_JOB_BYTES: usize = 32 << 20;
+/// Of all the jobs in one call.
+const MAX_CONDITIONS: usize = 1_000_000;
+const MAX_WORD_BYTES: usize = 4096;
 const MAX_PATH_BYTES: usize = 4096;
 /// What the patterns in one job's file names may expand to, on the manager's loop.
 const MAX_EXPANSION_BYTES: usize = 8 << 20;
@@ -40,8 +47,13 @@ pub fn check_selection(selection: &Selection) -> Result<()> {
     let Selection { ids, states, names, queues, accounts, owners, everyone: _ } = selection;
     check_ids(ids.len())?;
     let ranges = ids.iter().filter(|it| !it.names_one_job()).count();
-    let words: usize = [names, queues, accounts, owners].map(Vec::len).iter().sum();
-    check_filters(ranges + states.len() + words)
+    let words = [names, queues, accounts, owners].into_iter().flatten();
+    let mut texts = words.clone().chain(ids.iter().flat_map(|it| &it.site));
+    ensure!(
+        texts.all(|it| it.len() <= MAX_WORD_BYTES),
+        "an id or a filter is past the limit of {MAX_WORD_BYTES} bytes"
+    );
+    check_filters(ranges + states.len() + words.count())
 }
 
 pub fn check_question(question: &Question) -> Result<()> {
@@ -69,6 +81,11 @@ pub fn check_submission(submission: &Submission) -> Result<()> {
             "the environment is larger than a program can be given"
         );
     }
+    let dependencies = jobs.iter().flat_map(|it| &it.description.dependency);
+    ensure!(
+        dependencies.map(|it| it.conditions.len()).sum::<usize>() <= MAX_CONDITIONS,
+        "the dependencies are past the limit of {MAX_CONDITIONS}; submit fewer jobs in one call"
+    );
     for Draft { description, program, remote_directory } in jobs {
         ensure!(
             description.directory.as_ref().is_none_or(|it| it.as_path().is_absolute()),
@@ -81,6 +98,23 @@ pub fn check_submission(submission: &Submission) -> Result<()> {
             );
         }
     }
+    Ok(())
+}
+
+/// As it will be stored, so with what stage 0 has added.
+pub fn check_size(job: &Accepted) -> Result<()> {
+    struct Room(usize);
+    impl Write for Room {
+        fn write(&mut self, text: &[u8]) -> io::Result<usize> {
+            self.0 = self.0.checked_sub(text.len()).ok_or(io::ErrorKind::FileTooLarge)?;
+            Ok(text.len())
+        }
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let fits = serde_json::to_writer(Room(MAX_JOB_BYTES), job).is_ok();
+    ensure!(fits, "the job is past the site's limit of {} MiB", MAX_JOB_BYTES >> 20);
     Ok(())
 }
 

@@ -2,22 +2,25 @@
 
 use anyhow::Result;
 
-use crate::access::Rights;
+use crate::access::{Person, Rights, labels};
 use crate::config::Config;
 use crate::job::{Change, Event, Job, JobId, State};
 use crate::site::Action;
 use crate::sys;
 
-/// `config` is given if a rerun is to be judged by it.
-pub fn check(rights: &Rights, action: Action, job: &Job, config: Option<&Config>) -> Result<()> {
+/// `rules` are given if a rerun is to be judged: the configuration, and the caller with their labels.
+pub fn check(
+    rights: &Rights,
+    action: Action,
+    job: &Job,
+    rules: Option<&(Config, Person)>,
+) -> Result<()> {
     if matches!(action, Action::Release | Action::Continue) && is_kept_back(job) {
         rights.may_let_go(job)?;
     }
-    let (Some(config), person) = (config.filter(|_| action == Action::Rerun), &rights.person)
-    else {
-        return Ok(());
-    };
-    let account = job.class.account.as_deref();
+    let Some((config, holder)) = rules else { return Ok(()) };
+    labels::check_kept(&job.class, holder, config)?;
+    let (person, account) = (&rights.person, job.class.account.as_deref());
     person.may_charge(account, config)?;
     let mut queues = job.class.queues().filter_map(|name| config.queue.get_key_value(name));
     queues.try_for_each(|(name, queue)| person.may_use(name, queue, account))

@@ -182,7 +182,7 @@ impl Direct {
             last_environment = Some((key, environment));
             let lines = description.lines.take().map(|lines| keep(Blob::new(&lines)));
             let (owner, user) = (self.caller.identity.clone(), self.caller.account.clone());
-            jobs.push(Accepted {
+            let job = Accepted {
                 owner,
                 user,
                 program,
@@ -194,7 +194,11 @@ impl Direct {
                 rte,
                 tenancy,
                 description,
-            });
+            };
+            if is_bounded {
+                bounds::check_size(&job)?;
+            }
+            jobs.push(job);
         }
         requests.warnings.append(&mut rtes.warnings);
         Ok((jobs, blobs.into_values().collect()))

@@ -61,9 +61,11 @@ impl Direct {
             _ => None,
         };
         let (census, history) = std::thread::scope(|scope| {
-            let history = scope.spawn(|| history::last_day(control, rights, now));
-            (Census::take(control, rights, situation.as_ref(), about.jobs, now), history.join())
-        });
+            let history = std::thread::Builder::new()
+                .spawn_scoped(scope, || history::last_day(control, rights, now))?;
+            let census = Census::take(control, rights, situation.as_ref(), about.jobs, now);
+            anyhow::Ok((census, history.join()))
+        })?;
         let (census, history) =
             (census?, history.unwrap_or_else(|it| std::panic::resume_unwind(it))?);
         let manager = match () {
