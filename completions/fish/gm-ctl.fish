@@ -24,7 +24,7 @@ function __fish_gm_ctl_using_subcommand
     contains -- $cmd[1] $argv
 end
 
-complete -c gm-ctl -n "__fish_gm_ctl_needs_command" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-ctl -n "__fish_gm_ctl_needs_command" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gm-ctl -n "__fish_gm_ctl_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gm-ctl -n "__fish_gm_ctl_needs_command" -s V -l version -d 'Print version'
 complete -c gm-ctl -n "__fish_gm_ctl_needs_command" -f -a "hold" -d 'Keep waiting jobs from starting'
@@ -49,7 +49,7 @@ complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand hold" -s n -l name -d 'Onl
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand hold" -s p -l queue -d 'Only jobs in these queues' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand hold" -s A -l account -d 'Only jobs charged to these accounts' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand hold" -s u -l user -d 'Only jobs of this owner; may be repeated' -r
-complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand hold" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand hold" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand hold" -s a -l all -d 'All your jobs that it applies to'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand hold" -l json -d 'Print an object for each job that was acted on'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand hold" -s v -l verbose -d 'Say how many jobs were acted on'
@@ -68,7 +68,7 @@ complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand release" -s n -l name -d '
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand release" -s p -l queue -d 'Only jobs in these queues' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand release" -s A -l account -d 'Only jobs charged to these accounts' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand release" -s u -l user -d 'Only jobs of this owner; may be repeated' -r
-complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand release" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand release" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand release" -s a -l all -d 'All your jobs that it applies to'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand release" -l json -d 'Print an object for each job that was acted on'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand release" -s v -l verbose -d 'Say how many jobs were acted on'
@@ -87,7 +87,7 @@ complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand suspend" -s n -l name -d '
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand suspend" -s p -l queue -d 'Only jobs in these queues' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand suspend" -s A -l account -d 'Only jobs charged to these accounts' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand suspend" -s u -l user -d 'Only jobs of this owner; may be repeated' -r
-complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand suspend" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand suspend" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand suspend" -s a -l all -d 'All your jobs that it applies to'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand suspend" -l json -d 'Print an object for each job that was acted on'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand suspend" -s v -l verbose -d 'Say how many jobs were acted on'
@@ -106,7 +106,7 @@ complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand continue" -s n -l name -d 
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand continue" -s p -l queue -d 'Only jobs in these queues' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand continue" -s A -l account -d 'Only jobs charged to these accounts' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand continue" -s u -l user -d 'Only jobs of this owner; may be repeated' -r
-complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand continue" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand continue" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand continue" -s a -l all -d 'All your jobs that it applies to'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand continue" -l json -d 'Print an object for each job that was acted on'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand continue" -s v -l verbose -d 'Say how many jobs were acted on'
@@ -125,7 +125,7 @@ complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand rerun" -s n -l name -d 'On
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand rerun" -s p -l queue -d 'Only jobs in these queues' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand rerun" -s A -l account -d 'Only jobs charged to these accounts' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand rerun" -s u -l user -d 'Only jobs of this owner; may be repeated' -r
-complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand rerun" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand rerun" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand rerun" -s a -l all -d 'All your jobs that it applies to'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand rerun" -l json -d 'Print an object for each job that was acted on'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand rerun" -s v -l verbose -d 'Say how many jobs were acted on'
@@ -144,7 +144,7 @@ complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand priority" -s n -l name -d 
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand priority" -s p -l queue -d 'Only jobs in these queues' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand priority" -s A -l account -d 'Only jobs charged to these accounts' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand priority" -s u -l user -d 'Only jobs of this owner; may be repeated' -r
-complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand priority" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand priority" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand priority" -s a -l all -d 'All your jobs that it applies to'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand priority" -l json -d 'Print an object for each job that was acted on'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand priority" -s v -l verbose -d 'Say how many jobs were acted on'
@@ -163,7 +163,7 @@ complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand clean" -s n -l name -d 'On
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand clean" -s p -l queue -d 'Only jobs in these queues' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand clean" -s A -l account -d 'Only jobs charged to these accounts' -r
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand clean" -s u -l user -d 'Only jobs of this owner; may be repeated' -r
-complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand clean" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand clean" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand clean" -s a -l all -d 'All your jobs that it applies to'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand clean" -l json -d 'Print an object for each job that was acted on'
 complete -c gm-ctl -n "__fish_gm_ctl_using_subcommand clean" -s v -l verbose -d 'Say how many jobs were acted on'

@@ -15,7 +15,7 @@ WARNING\t''
 INFO\t''
 VERBOSE\t''
 DEBUG\t''"
-complete -c gm-jobs -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-jobs -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gm-jobs -s l -l longlist -d 'Print several lines for each job'
 complete -c gm-jobs -s J -l notshowjobs -d 'Print no list of jobs'
 complete -c gm-jobs -s S -l notshowstates -d 'Print no totals'

@@ -24,7 +24,7 @@ function __fish_gridmill_using_subcommand
     contains -- $cmd[1] $argv
 end
 
-complete -c gridmill -n "__fish_gridmill_needs_command" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_needs_command" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gridmill -n "__fish_gridmill_needs_command" -s V -l version -d 'Print version'
 complete -c gridmill -n "__fish_gridmill_needs_command" -f -a "init" -d 'Find the batch system of this host or of another, and add a queue for it to gridmill.toml'
@@ -51,58 +51,58 @@ complete -c gridmill -n "__fish_gridmill_using_subcommand init" -l ssh-option -d
 complete -c gridmill -n "__fish_gridmill_using_subcommand init" -l name -d 'The queue\'s name [default: the front end\'s, or else the batch system\'s]' -r
 complete -c gridmill -n "__fish_gridmill_using_subcommand init" -l backend -d 'The batch system, if the host has several or it is not found' -r
 complete -c gridmill -n "__fish_gridmill_using_subcommand init" -l user -d 'The account that the shared site runs as' -r
-complete -c gridmill -n "__fish_gridmill_using_subcommand init" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand init" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand init" -l shared -d 'Set up one site for all users of this host instead, as root, in /var/lib/gridmill or --dir'
 complete -c gridmill -n "__fish_gridmill_using_subcommand init" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c gridmill -n "__fish_gridmill_using_subcommand import" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand import" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand import" -l write -d 'Write the control directory\'s gridmill.toml instead of printing; one that is there is kept as gridmill.toml.1, or under the next free number'
 complete -c gridmill -n "__fish_gridmill_using_subcommand import" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c gridmill -n "__fish_gridmill_using_subcommand login" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand login" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand login" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c gridmill -n "__fish_gridmill_using_subcommand queues" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand queues" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand queues" -l json -d 'Print an object for each queue'
 complete -c gridmill -n "__fish_gridmill_using_subcommand queues" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand rte" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand rte" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand rte" -l json -d 'Print an object for each runtime environment'
 complete -c gridmill -n "__fish_gridmill_using_subcommand rte" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand shares" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand shares" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand shares" -l json -d 'Print an object for each line'
 complete -c gridmill -n "__fish_gridmill_using_subcommand shares" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c gridmill -n "__fish_gridmill_using_subcommand start" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand start" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand start" -l at-boot -d 'Also start it at every boot and keep it through logout, with a systemd user unit or, failing that, a crontab line'
 complete -c gridmill -n "__fish_gridmill_using_subcommand start" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand run" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand run" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand run" -l on-demand
 complete -c gridmill -n "__fish_gridmill_using_subcommand run" -l detached
 complete -c gridmill -n "__fish_gridmill_using_subcommand run" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -l kill -d 'Cancel the running jobs too, and those that a batch system has, and wait until they have ended'
 complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -l not-at-boot -d 'Undo `start --at-boot`'
 complete -c gridmill -n "__fish_gridmill_using_subcommand stop" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand status" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand status" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand status" -l json -d 'Print one object; "pid" is null if no manager runs'
 complete -c gridmill -n "__fish_gridmill_using_subcommand status" -l probe -d 'Check the manager, batch systems, disk and shared resources as a Nagios plugin: print one line, and exit with 0 for OK, 1 for a warning, 2 for critical and 3 for unknown'
 complete -c gridmill -n "__fish_gridmill_using_subcommand status" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand pause" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand pause" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand pause" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand resume" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand resume" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand resume" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand reload" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand reload" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand reload" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand config" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand config" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand config" -l json -d 'Print one object'
 complete -c gridmill -n "__fish_gridmill_using_subcommand config" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand cache" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand cache" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand cache" -l clean -d 'First remove every file that no job is fetching or copying'
 complete -c gridmill -n "__fish_gridmill_using_subcommand cache" -l json -d 'Print an object for each file'
 complete -c gridmill -n "__fish_gridmill_using_subcommand cache" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand check" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand check" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand check" -s n -l dry-run -d 'Report, but repair nothing'
 complete -c gridmill -n "__fish_gridmill_using_subcommand check" -l json -d 'Print an object for each finding'
 complete -c gridmill -n "__fish_gridmill_using_subcommand check" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand adopt" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand adopt" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand adopt" -s h -l help -d 'Print help'
-complete -c gridmill -n "__fish_gridmill_using_subcommand deputy" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c gridmill -n "__fish_gridmill_using_subcommand deputy" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gridmill -n "__fish_gridmill_using_subcommand deputy" -s h -l help -d 'Print help'
 complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init import login queues rte shares start run stop status pause resume reload config cache check adopt deputy help" -f -a "init" -d 'Find the batch system of this host or of another, and add a queue for it to gridmill.toml'
 complete -c gridmill -n "__fish_gridmill_using_subcommand help; and not __fish_seen_subcommand_from init import login queues rte shares start run stop status pause resume reload config cache check adopt deputy help" -f -a "import" -d 'Turn an arc.conf, or the MCS lines of a slurm.conf, into gridmill.toml'

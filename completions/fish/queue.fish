@@ -1,5 +1,5 @@
 complete -c queue -s O -l format -d 'Show these columns, as in id,owner,label; squeue\'s names work too' -r
-complete -c queue -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c queue -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c queue -s t -l state -d 'Only jobs or tasks in these states' -r -f -a "accepted\t''
 preparing\t''
 queued\t''

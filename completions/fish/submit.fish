@@ -2,7 +2,7 @@ complete -c submit -l wrap -d 'Run this line with /bin/sh' -r
 complete -c submit -l script -d 'Copy this script now, so that later edits do not matter; operands are its arguments' -r -F
 complete -c submit -s f -l file -d 'Read jobs in JSON, xRSL, ADL, JSDL or JDL, all accepted or none ("-" is standard input); flags override them' -r -F
 complete -c submit -l each-line -d 'Make an array with a task for each line that is not blank; a task gets its line as the last argument and in GRIDMILL_LINE' -r -F
-complete -c submit -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill]' -r -f -a "(__fish_complete_directories)"
+complete -c submit -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c submit -s J -l job-name -d 'Name the job [default: the program\'s name]' -r
 complete -c submit -s a -l array -d 'Run a task for each index, as in 1-100, 0-90:10 or 1,5,9; %N at the end runs N at a time' -r
 complete -c submit -s p -l partition -l queue -d 'Put it in this queue' -r

@@ -104,6 +104,10 @@ fn an_owner_cannot_outrank_others_or_undo_an_operator_s_hold() {
     owner.fails("gm-ctl priority 6 1", "max_user_priority");
     owner.ok("gm-ctl priority 4 1");
     operator.ok("gm-ctl priority 99 1");
+    let favoured = owner.ok("submit --hold true");
+    operator.ok(&format!("gm-ctl priority 99 {favoured}"));
+    owner.ok(&format!("cancel {favoured}; gm-ctl rerun {favoured}"));
+    assert_eq!(site.job(&favoured)["priority"], 5);
     // Another's job of that name does not hold it back.
     other.ok("submit --wait --name same --dependency singleton true");
 
@@ -188,7 +192,7 @@ fn a_hidden_job_leaves_no_trace() {
     let waiting = owner.ok("submit --name sesame --cores 2 --array 1-2 true");
     operator.ok(&format!("gm-ctl priority 1 {waiting}"));
     let behind = other.ok("submit true");
-    site.await_reason(&behind, &format!("kept for job {waiting}"));
+    site.await_reason(&behind, "kept for");
     let seatless = other.ok("submit -r seat=1 true");
     site.await_reason(&seatless, &format!("job {running}"));
 

@@ -50,7 +50,11 @@ fn the_site_runs_its_script_for_the_caller() {
     assert_eq!(*label, format!("{}-for-{}", site.service.0, user.name));
 
     user.ok("submit --wait false || gm-ctl rerun 2 && ! gm-wait 2");
+    site.configure("[hook]\ncomand = 'sesame'");
+    let warned = user.ok("submit --wait true 2>&1");
+    assert!(warned.contains("is faulty") && !warned.contains("sesame"), "{warned}");
     site.configure(&format!("{NODES}[mcs]\nplugin = 'user'"));
+    site.ok("gridmill reload");
     user.fails("gm-ctl rerun 2", "no longer has its MCS label");
 }
 

@@ -102,8 +102,8 @@ fn a_pipe_in_the_place_of_a_script_keeps_no_slot() {
     site.write("control/control/rte/PLAIN", "true");
     site.ok("chmod -R a+rX control/control/rte");
     // The first task spoils the scripts of the second, and each the report that is read after it.
-    let spoil = "cd ${0%/*}; for name in $(find . -maxdepth 1 -type f ! -name \"std*\") \
-                 rte.$GRIDMILL_JOB_ID.1; do rm -f $name; mkfifo $name; done";
+    let spoil = "cd ${0%/*}; for name in script rte rte.$GRIDMILL_JOB_ID.$GRIDMILL_TASK_ID.1; \
+                 do rm -f $name; mkfifo $name; done";
     let id = user.ok(&format!("submit --rte PLAIN --array 1-2%1 <<'END'\n#!/bin/sh\n{spoil}\nEND"));
     user.ok(&format!("gm-wait --timeout 20s {id}"));
     let pipes = site.ok(&format!("find $GRIDMILL_DIR/work/{} -type p", user.name));

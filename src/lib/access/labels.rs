@@ -89,7 +89,9 @@ fn label(job: &Description, person: &Person, config: &Config) -> Result<Option<S
         _ => asked.or(held.first().map(String::as_str)),
     };
     let Some(wanted) = wanted else {
-        bail!("the job needs an MCS label, but {name} has none; ask an operator for one")
+        bail!(
+            "the job needs an MCS label, but {name} has none; ask the site's administrator for one"
+        )
     };
     if !held.iter().any(|it| it == wanted) {
         let own = held.iter().take(NAMED_LABELS).join(", ");

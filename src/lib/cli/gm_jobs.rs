@@ -20,7 +20,7 @@ use crate::sys::files::{self, PathContext};
 /// Listing reads the control directory and starts no manager. An array is one job. A job that
 /// is held or waits for a dependency or a time is ACCEPTED (pending), one that waits for room is
 /// PREPARING (pending), a running or suspended one is INLRMS or CANCELING, and every job that has
-/// ended is FINISHED. gridmill has no file transfers or delegations, so their lists are empty.
+/// ended is FINISHED. The lists of transfers and delegations are empty.
 #[derive(Parser)]
 #[command(name = "gm-jobs", version, after_long_help = EXAMPLES)]
 pub struct Arguments {

@@ -109,7 +109,7 @@ const DIRECTORY_VARIABLE: &str = "GRIDMILL_DIR";
 
 #[derive(Args, Default)]
 struct Place {
-    /// The control directory [default: $XDG_STATE_HOME/gridmill]
+    /// The control directory [default: $XDG_STATE_HOME/gridmill, or else the host's shared site]
     #[arg(long, env = DIRECTORY_VARIABLE, hide_env_values = true, global = true, value_name = "DIR")]
     #[arg(value_hint = clap::ValueHint::DirPath, display_order = 900)]
     dir: Option<OsString>,

@@ -61,7 +61,7 @@ impl Config {
             let lists = [queue.allow_users.as_ref().map(|it| &it.0), queue.allow_accounts.as_ref()];
             ensure!(
                 lists.into_iter().flatten().all(|it| !it.is_empty()),
-                "[queue.{name}]: allow_users or allow_accounts is empty; max_running = 0 closes a queue"
+                "[queue.{name}]: allow_users or allow_accounts is empty; leave it out to allow all, or name somebody"
             );
             for account in queue.allow_accounts.iter().flatten() {
                 ensure!(

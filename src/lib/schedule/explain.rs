@@ -254,7 +254,14 @@ impl Situation {
         }
         let usable = large_enough().filter(|node| node.drained.is_none() && node.worker.is_some());
         let node = &first.spec.name;
+        let has_barred_room =
+            usable.clone().any(|node| node.free.claim(shape, node.spec.cores).is_some());
+        let is_open = |node: &&NodeLoad| company::explain(&shape.tenant, &node.tenants).is_none();
+        let has_open_node = usable.clone().any(|node| is_open(&node));
         match (usable.map(|node| node.shortage(shape)).min(), &first.fault) {
+            (Some(Some(shortage)), _) if has_barred_room && has_open_node => {
+                format!("{shortage}; the room on other nodes is kept for a label or a user")
+            }
             (Some(Some(shortage)), _) => shortage,
             (Some(None), _) => match self.first_in_line {
                 Some(_)

@@ -31,6 +31,7 @@ use crate::wire::manager::Ask;
 /// The manager schedules the jobs of one control directory. Any command starts it when there is
 /// work, unless it was stopped on purpose, and one started that way leaves ten minutes after the
 /// last job ends. Jobs do not depend on it: it can be stopped, killed or upgraded while they run.
+/// That of a shared site is started by root alone.
 #[derive(Parser)]
 #[command(name = "gridmill", version, after_long_help = EXAMPLES)]
 pub struct Arguments {

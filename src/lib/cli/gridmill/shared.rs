@@ -32,7 +32,7 @@ const CHARTER_HINTS: &str = "
 ";
 
 fn need_root(what: &str) -> Result<()> {
-    ensure!(geteuid().is_root(), "{what} needs root, which only one small helper keeps");
+    ensure!(geteuid().is_root(), "{what} needs root; run this as root");
     Ok(())
 }
 

@@ -73,6 +73,15 @@ impl Direct {
                 continue;
             }
             plan.add(one, &mut changes, &mut acted);
+            // What an operator granted one run is not the owner's to have again.
+            let mut priority = job.priority;
+            if is_judged
+                && changes.len() > before
+                && self.rights.cap_priority(&mut priority).is_some()
+            {
+                let event = Event::Priority { priority };
+                changes.push(Change::new(JobId::whole(job.number), crate::sys::now(), event));
+            }
             if action != Action::Clean && (one.named || changes.len() > before) {
                 changes.extend(restraint::sequel(&self.rights, action, job, &changes[before..]));
             }

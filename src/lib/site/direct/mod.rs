@@ -139,6 +139,10 @@ impl Direct {
                 Some(format!("{} has changed; run `gridmill reload` to use it", path.display()))
             }
             Ok(_) => None,
+            // The faulty line may hold a secret.
+            Err(_) if control.estate().is_some() => Some(
+                "the manager keeps its old configuration, as gridmill.toml is faulty; `gridmill reload` shows an operator where".into(),
+            ),
             Err(error) => Some(format!("the manager keeps its old configuration: {error:#}")),
         };
         Ok(Settings { config, is_blank: notice.config.is_empty(), notice: Some(notice), warning })

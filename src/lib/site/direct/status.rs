@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Direct;
 use crate::backend;
-use crate::config::{Config, GpuList, Megabytes, Queue};
+use crate::config::{Config, GpuList, Megabytes, PrivateData, Queue};
 use crate::control::Journal;
 use crate::pool::Membership;
 use crate::schedule::NodeSpec;
@@ -131,7 +131,13 @@ impl Direct {
         let settings = self.settings()?;
         let accounts = Vec::from_iter(rights.person.accounts(&settings.config).map(String::from));
         let nodes = settings.nodes(true);
-        text(&self.filled_in(settings.config, nodes).public(&rights.person.name, &accounts)?, json)
+        let mut shown =
+            self.filled_in(settings.config, nodes).public(&rights.person.name, &accounts)?;
+        if let Some(all) = shown.as_object_mut().filter(|_| rights.is_kept_from(PrivateData::Nodes))
+        {
+            all.retain(|key, _| key != "node" && key != "nodes");
+        }
+        text(&shown, json)
     }
 
     fn filled_in(&self, mut config: Config, nodes: Vec<NodeSpec>) -> Config {

@@ -9,7 +9,7 @@ use super::bounds::{self, Copies};
 use super::pool::Requests;
 use super::{Direct, Settings, aftercare, labels, route};
 use crate::backend;
-use crate::config::Backend;
+use crate::config::{Backend, PrivateData};
 use crate::control::{Blob, Journal, View};
 use crate::job::{
     Accepted, Bytes, Change, Condition, Description, Digest, Event, JobId, MAX_TASKS, Parent,
@@ -91,8 +91,11 @@ impl Direct {
         let queues = settings.config.queue.values();
         let wants_gpus = drafts.iter().any(|draft| draft.description.gpus.is_some())
             || queues.into_iter().any(|queue| queue.default_gpus.is_some());
-        let nodes = settings.nodes(wants_gpus);
+        let mut nodes = settings.nodes(wants_gpus);
         let (config, rights) = (&settings.config, self.rights_under(&settings.config)?);
+        if rights.is_kept_from(PrivateData::Nodes) {
+            nodes.iter_mut().for_each(|node| node.name = "(private)".into());
+        }
         let (person, is_bounded) = (&rights.person, !rights.person.is_administrator);
         let default_account = person.default_account(config).map(String::from);
         let mut copies = Copies::up_to(is_bounded.then_some(config.socket.max_request));
