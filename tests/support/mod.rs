@@ -64,11 +64,20 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 /// The state letter of a process; None once it has gone or is a zombie.
 pub fn process_state(pid: i32) -> Option<char> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(") ")?.1.chars().next().filter(|state| !"ZX".contains(*state))
+    let state = stat.rsplit_once(") ")?.1.chars().next().filter(|state| !"ZX".contains(*state))?;
+    // A shell that is stopped within vfork waits for its stopped child instead.
+    let has_stopped_child = || {
+        let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
+        let children = children.unwrap_or_default();
+        children.split_whitespace().any(|it| process_state(it.parse().unwrap()) == Some('T'))
+    };
+    Some(if state == 'D' && has_stopped_child() { 'T' } else { state })
 }
 
 pub fn is_alive(pid: i32) -> bool {
-    process_state(pid).is_some()
+    // The first thread may end before the others, which keep the locks and sockets.
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
+    threads > 1 || process_state(pid).is_some()
 }
 
 pub fn parent_of(pid: i32) -> i32 {
@@ -211,8 +220,12 @@ impl Site {
     /// Waits until a job gives a reason for waiting that has `part` in it, and gives all of it.
     #[track_caller]
     pub fn await_reason(&self, id: &str, part: &str) -> String {
+        let mut last = Value::Null;
         eventually(&format!("job {id} waits with {part:?}"), || {
             let job = self.job(id);
+            if std::mem::replace(&mut last, job["reason"].clone()) != job["reason"] {
+                eprintln!("job {id} waits with {last}");
+            }
             assert!(job["ended"].is_null(), "it did not wait with {part:?}: {job}");
             job["reason"].as_str().filter(|reason| reason.contains(part)).map(str::to_owned)
         })

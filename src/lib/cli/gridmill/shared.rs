@@ -130,7 +130,9 @@ pub fn start(estate: &Estate, at_boot: bool) -> Result<()> {
         "a shared site starts at boot with `systemctl enable gridmill`; see share/systemd"
     );
     let is_up = || Channel::connect(&estate.socket()).map(|it| it.map(drop));
-    if is_up()?.is_some() {
+    // One that was killed a moment ago still takes connections.
+    let answers = |site: &mut dyn site::Site| site.condition().is_ok();
+    if is_up()?.is_some() && answers(&mut *site::open_remote(estate.clone())?) {
         return Ok(());
     }
     let (said, saying) = std::io::pipe()?;
