@@ -46,6 +46,7 @@ fn jobs_run_as_their_owners_and_only_the_helper_has_root() {
         .map(|pid| site.ok(&format!("ps -o uid=,comm= -p {pid} || true")));
     assert_eq!(Vec::from_iter(owners.filter(|it| it.trim().starts_with("0 "))).len(), 1);
     site.fails("submit true", 1, "allow_root");
+    site.fails("gridmill login local", 1, "never root");
     second.ok(&format!("gm-ctl clean {id} && test ! -e {output}"));
 
     site.ok("gridmill stop");
@@ -91,6 +92,19 @@ fn the_file_system_and_signals_give_a_user_nothing() {
     ));
     second.ok(&format!("dir=$(dirname {planted}); rm -r $dir; ln -s $(dirname {output}) $dir; gm-ctl clean {own} || true"));
     assert_eq!(first.ok(&format!("show --stdout {id}")), "said");
+}
+
+#[test]
+#[ignore = "needs root, to make accounts"]
+fn a_stream_of_jobs_does_not_keep_a_group_that_its_user_has_lost() {
+    let site = Estate::start(TWO_CORES);
+    let [user, ..] = site.people();
+    let has_group = || user.ok("submit --attach id -Gn").contains(&site.named("BLUE"));
+    assert!(has_group());
+    wait_until("it is removed", || {
+        site.run(&site.named("gpasswd -d USER0 BLUE")).get_output().status.success()
+    });
+    wait_until("a job lacks it", || !has_group());
 }
 
 #[test]
