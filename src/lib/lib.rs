@@ -5,6 +5,7 @@
 
 mod cli;
 
+mod gateway;
 mod manager;
 
 mod site;
@@ -41,7 +42,7 @@ mod config;
 mod job;
 
 pub use cli::{
-    cancel_main, gm_acct_main, gm_ctl_main, gm_get_main, gm_jobs_main, gm_nodes_main, gm_wait_main,
-    gm_worker_main, gres_main, gridmill_main, infoprovider_main, queue_main, show_main,
-    submit_main,
+    cancel_main, gm_acct_main, gm_ctl_main, gm_gateway_main, gm_get_main, gm_jobs_main,
+    gm_nodes_main, gm_wait_main, gm_worker_main, gres_main, gridmill_main, infoprovider_main,
+    queue_main, show_main, submit_main,
 };

@@ -8,6 +8,7 @@ pub mod clusters;
 pub mod conformance;
 pub mod diary;
 pub mod example_site;
+pub mod gateway;
 pub mod nginx;
 pub mod records;
 pub mod relay;

@@ -3,6 +3,7 @@
 
 mod admission;
 pub mod labels;
+mod visit;
 
 use std::collections::BTreeSet;
 
@@ -10,6 +11,20 @@ use anyhow::{Result, ensure};
 
 use crate::config::{Config, McsPlugin, People, PrivateData};
 use crate::job::{Class, Job};
+
+pub use visit::{Scope, Visit};
+
+/// The error for what a caller may not do.
+#[derive(Debug)]
+pub struct Denied(pub String);
+
+impl std::fmt::Display for Denied {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Denied {}
 
 /// What the host knows of a caller.
 #[derive(Clone, Debug, Default)]
@@ -133,7 +148,7 @@ impl Rights {
     pub fn must_control(&self, job: u64, owner: &str) -> Result<()> {
         ensure!(
             self.controls_job(owner),
-            "job {job} belongs to {owner}; this needs its owner or an operator"
+            Denied(format!("job {job} belongs to {owner}; this needs its owner or an operator"))
         );
         Ok(())
     }
@@ -148,7 +163,10 @@ impl Rights {
     }
 
     pub fn must_operate(&self, deed: &str) -> Result<()> {
-        ensure!(self.is_operator, "{deed} needs an operator (operators in gridmill.toml)");
+        ensure!(
+            self.is_operator,
+            Denied(format!("{deed} needs an operator (operators in gridmill.toml)"))
+        );
         Ok(())
     }
 }

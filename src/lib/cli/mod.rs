@@ -7,6 +7,7 @@ mod filters;
 mod follow;
 mod gm_acct;
 mod gm_ctl;
+mod gm_gateway;
 mod gm_get;
 mod gm_jobs;
 mod gm_nodes;
@@ -68,6 +69,7 @@ commands! {
     gm_jobs_main = gm_jobs "gm-jobs",
     gridmill_main = gridmill "gridmill",
     gm_worker_main = gm_worker "gm-worker",
+    gm_gateway_main = gm_gateway "gm-gateway",
 }
 
 trait Parse: Parser {

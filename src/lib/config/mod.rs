@@ -4,6 +4,7 @@ mod batch;
 mod charter;
 mod export;
 mod fair;
+mod gateway;
 mod info;
 mod limit;
 mod mcs;
@@ -31,6 +32,7 @@ pub use batch::{Backend, MemoryPer, MemoryUnit, Rate};
 pub use charter::Charter;
 pub use export::{Export, PathType, RecordFormat};
 pub use fair::{FairShare, UserLimits};
+pub use gateway::Gateway;
 pub use info::{Benchmarks, Info};
 pub use limit::{Consumers, Limit};
 pub use mcs::{Mcs, McsParameters, McsPlugin, McsSelect, PrivateData};
@@ -89,6 +91,7 @@ pub struct Config {
     pub node: Node,
     pub nodes: BTreeMap<String, Part>,
     pub socket: Socket,
+    pub gateway: Gateway,
     pub staging: Staging,
     pub cache: Cache,
     pub info: Info,
@@ -137,6 +140,7 @@ impl Default for Config {
             node: Node::default(),
             nodes: BTreeMap::new(),
             socket: Socket::default(),
+            gateway: Gateway::default(),
             staging: Staging::default(),
             cache: Cache::default(),
             info: Info::default(),
@@ -205,6 +209,7 @@ impl Config {
             checked.with_context(|| format!("[resource.{name:.80}]"))?;
         }
         self.mcs.validate(&self.private_data).context("[mcs]")?;
+        self.gateway.validate().context("[gateway]")?;
         self.staging.validate().context("[staging]")?;
         self.cache.validate().context("[cache]")?;
         self.info.validate().context("[info]")?;

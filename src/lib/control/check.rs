@@ -254,6 +254,7 @@ fn stand_in(row: Option<&Job>) -> Accepted {
     let class = row.map(|job| job.class.clone()).unwrap_or_default();
     let owner = if class.owner.is_empty() { host::user() } else { &class.owner };
     Accepted {
+        origin: None,
         owner: owner.into(),
         user: owner.into(),
         program: None,

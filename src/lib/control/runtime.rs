@@ -13,7 +13,7 @@ use crate::sys::channel::Channel;
 use crate::sys::files::{self, PathContext};
 use crate::sys::lock::Lock;
 use crate::sys::wait;
-use crate::wire::manager::Notice;
+use crate::wire::manager::{Door, Notice};
 use crate::wire::worker::{Report, Spool};
 
 const LOOK_PATIENCE: Duration = Duration::from_secs(1);
@@ -100,6 +100,23 @@ impl Control {
     pub fn withdraw_notice(&self) {
         // One that stays is harmless: readers look at the lock first.
         let _ = fs::remove_file(self.notice_path());
+    }
+
+    fn door_path(&self) -> PathBuf {
+        self.root.join("run/gateway.json")
+    }
+
+    /// It means something only while a manager runs.
+    pub fn door(&self) -> Option<Door> {
+        serde_json::from_slice(&fs::read(self.door_path()).ok()?).ok()
+    }
+
+    pub fn publish_door(&self, door: &Door) -> Result<()> {
+        files::replace(&self.door_path(), (serde_json::to_string(door)? + "\n").as_bytes())
+    }
+
+    pub fn withdraw_door(&self) {
+        let _ = fs::remove_file(self.door_path());
     }
 
     pub fn read_spool(&self, part: Option<&str>) -> Result<Spool> {

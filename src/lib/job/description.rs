@@ -254,6 +254,20 @@ impl Description {
     }
 }
 
+/// What a remote submitter's credentials said of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    /// Of their token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub issuer: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vo: Option<String>,
+    /// VOMS attributes or a token's groups, the primary one first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attributes: Vec<String>,
+}
+
 /// A description as a site took it: the queue's defaults filled in, the bulky parts stored apart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Accepted {
@@ -275,6 +289,9 @@ pub struct Accepted {
     pub rte: Option<Box<RteSetup>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tenancy: Tenancy,
+    /// Of a job that came through the gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Box<Origin>>,
     pub description: Description,
 }
 

@@ -18,6 +18,9 @@ pub struct Input {
     pub name: Bytes,
     /// A URL, or a local file or directory.
     pub source: Bytes,
+    /// The submitter sends it once the job is accepted, and `source` only says from where.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upload: bool,
     /// Other sources of the same content, to try in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replicas: Vec<Bytes>,

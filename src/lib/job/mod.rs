@@ -28,7 +28,7 @@ pub use amount::Amount;
 pub use array::Counts;
 pub use bulletin::{Bulletin, News};
 pub use dependency::{Condition, Dependency, Gate, Parent, Relation, Verdict};
-pub use description::{Accepted, Description, Digest, OpenMode};
+pub use description::{Accepted, Description, Digest, OpenMode, Origin};
 pub use dialect::{Dialect, Directives};
 pub use event::{Cause, Change, Event, Handover, Outcome, Placement, Usage};
 pub use files::{

@@ -9,6 +9,7 @@ pub fn accepted(fields: &str) -> Accepted {
     let mut description: Description = serde_json::from_str(&json).unwrap();
     description.queue.get_or_insert_with(|| "local".into());
     Accepted {
+        origin: None,
         owner: "owner".into(),
         user: "owner".into(),
         program: None,

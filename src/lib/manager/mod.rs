@@ -10,15 +10,16 @@ mod clients;
 mod couriers;
 mod cycle;
 mod deputies;
+mod doorman;
 mod engine;
 mod launch;
 mod liaison;
 mod link;
 mod local;
-mod logging;
 mod post;
 mod recall;
 
+use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
@@ -33,14 +34,16 @@ use crate::pool::Membership;
 use crate::site::Server;
 use crate::sys::channel;
 use crate::sys::lock::Lock;
+use crate::sys::logging::Log;
 use crate::sys::wait::{self, Signals};
 use crate::sys::{hardware, host, login, process};
 use crate::wire::manager::{Answer, Ask, Notice};
 use chores::Chores;
 use clients::Client;
 use cycle::Core;
+use doorman::Doorman;
+pub use doorman::bind as bind_door;
 use liaison::Liaison;
-use logging::Log;
 
 const RELOAD_AFTER_ERROR: Duration = Duration::from_secs(1);
 /// Descriptors that are kept from clients, for the manager's own files.
@@ -71,6 +74,7 @@ struct Manager {
     liaison: Liaison,
     listener: UnixListener,
     server: Option<Arc<Server>>,
+    doorman: Doorman,
     signals: Signals,
     clients: Vec<Client>,
     max_clients: usize,
@@ -98,12 +102,18 @@ fn survey(control: &Control) -> Result<(Config, Notice)> {
     Ok((config, notice))
 }
 
-pub fn run(control: Control, lock: Lock, tenure: Tenure) -> Result<()> {
+/// `door` is the gateway's socket, if root has bound it.
+pub fn run(control: Control, lock: Lock, tenure: Tenure, door: Option<TcpListener>) -> Result<()> {
     let signals = Signals::catch(&[Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])?;
     control.withdraw_notice();
     control.make_directories()?;
     let (config, notice) = survey(&control)?;
-    let log = Log::start(&control, config.log_level, tenure == Tenure::Foreground);
+    let log = Log::start(
+        &control.log_directory(),
+        "manager",
+        config.log_level.0,
+        tenure == Tenure::Foreground,
+    );
     log::info!("gridmill {} is managing {}", notice.version, control.root().display());
     let descriptors = process::raise_file_limit()?;
     let chores = Chores::start(&control, &config)?;
@@ -115,6 +125,7 @@ pub fn run(control: Control, lock: Lock, tenure: Tenure) -> Result<()> {
         chores,
         listener: channel::listen(&control.manager_socket())?,
         server: None,
+        doorman: Doorman::new(&control, door),
         control,
         stays: tenure != Tenure::OnDemand,
         lock,
@@ -132,6 +143,7 @@ pub fn run(control: Control, lock: Lock, tenure: Tenure) -> Result<()> {
     };
     manager.load();
     manager.server = Server::start(&manager.control, &manager.config.socket)?;
+    manager.doorman.configure(manager.config.gateway.listen);
     loop {
         if manager.lock.is_void() {
             log::warn!("its lock has been deleted, so another manager may be running");
@@ -143,6 +155,7 @@ pub fn run(control: Control, lock: Lock, tenure: Tenure) -> Result<()> {
         }
         manager.sleep()?;
     }
+    drop(manager.doorman);
     manager
         .liaison
         .leave(manager.core.as_ref().ok().filter(|_| manager.stopping).map(|it| &it.engine));
@@ -201,11 +214,12 @@ impl Manager {
         let (config, notice) = surveyed.inspect_err(|error| {
             log::error!("keeping the old configuration: {error:#}");
         })?;
-        self.log.set_level(config.log_level);
+        self.log.set_level(config.log_level.0);
         self.chores.aftercare.configure(&config);
         self.server.iter().for_each(|it| it.configure(&config.socket));
         (self.config, self.notice) = (config, notice);
         self.load();
+        self.doorman.configure(self.config.gateway.listen);
         log::info!("the configuration was read again");
         Ok(())
     }
@@ -313,6 +327,7 @@ impl Manager {
 
     fn idle_deadline(&self) -> Option<Instant> {
         let idle = !self.stays
+            && self.config.gateway.listen.is_none()
             && self.core.as_ref().is_ok_and(|core| {
                 core.engine.is_idle()
                     && self.liaison.can_leave(&core.engine)

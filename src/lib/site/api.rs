@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::access::Visit;
 use crate::job::{
     Amount, Bytes, Cause, Description, Gpus, JobId, Name, Needs, RteRequest, Selector, Span, State,
     Time, Usage, allowance,
@@ -20,7 +21,21 @@ pub struct Caller {
     pub identity: String,
     /// The Unix account that they run under.
     pub account: String,
+    /// Of one who has come through the gateway.
+    pub visit: Option<Visit>,
 }
+
+/// The error for a job or file that is not there, or is hidden.
+#[derive(Debug)]
+pub struct Absent(pub String);
+
+impl std::fmt::Display for Absent {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Absent {}
 
 impl Caller {
     pub fn this_process() -> Caller {
@@ -28,7 +43,7 @@ impl Caller {
     }
 
     pub fn local(account: String) -> Caller {
-        Caller { identity: account.clone(), account }
+        Caller { identity: account.clone(), account, visit: None }
     }
 }
 
@@ -65,6 +80,12 @@ pub struct Submission {
     pub umask: u32,
     /// Asks for the warnings that would be tiresome in a script's log.
     pub interactive: bool,
+    /// The caller's choice. A submission that repeats one gets the first one's jobs.
+    #[serde(default)]
+    pub key: Option<String>,
+    /// The caller's delegation, for these jobs and their transfers.
+    #[serde(default)]
+    pub delegation: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -332,6 +353,19 @@ pub struct FilePage {
     /// About what could not be listed.
     pub errors: Vec<String>,
     pub more: bool,
+}
+
+/// The most that a [`Piece`], a [`Chunk`] or an [`Upload`] holds.
+pub const PIECE_BYTES: u64 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Upload {
+    /// That of an input with `upload`.
+    pub name: Bytes,
+    /// Zero begins the file anew.
+    pub offset: u64,
+    pub bytes: Bytes,
+    pub is_last: bool,
 }
 
 /// Part of a file, with the size and time that all of it had once that was read.

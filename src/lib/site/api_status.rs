@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Backend;
 use crate::job::Bytes;
+use crate::wire::manager::Door;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Condition {
@@ -18,6 +19,7 @@ pub struct Condition {
     /// The home is another host.
     pub is_guest: bool,
     pub log: Bytes,
+    pub gateway: Option<Door>,
     pub warnings: Vec<String>,
 }
 

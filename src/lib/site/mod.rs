@@ -4,6 +4,7 @@
 mod api;
 mod api_gres;
 mod api_status;
+mod crowd;
 mod direct;
 mod guest;
 pub mod presence;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use api::*;
 pub use api_gres::*;
 pub use api_status::*;
+pub use crowd::{Crowd, SHORT_REQUEST, Seat, parse_request};
 pub use direct::{Direct, serve_reading};
 pub use guest::serve;
 pub use server::Server;
@@ -132,6 +134,8 @@ operations! {
     NextFiles next_files() -> FilePage;
     /// Up to 1 MiB of a file in that listing.
     ReadFile read_file(id: JobId, name: Bytes, offset: u64) -> Piece;
+    /// Part of an input that a job waits to be given. Its parts come in order, on one connection.
+    Upload upload(job: u64, part: Upload) -> ();
     /// Adds to the jobs that `progress` reports on.
     Watch watch(ids: Vec<JobId>) -> ();
     /// Waits a while for news of watched jobs. One that has ended or vanished is told of once.

@@ -9,10 +9,11 @@ use crate::control::Control;
 use crate::sys::channel::Channel;
 use crate::sys::lock::Lock;
 use crate::sys::{process, wait};
-use crate::wire::manager::{Answer, Ask};
+use crate::wire::manager::{Answer, Ask, Door};
 use crate::wire::worker::{MARKER_VARIABLE, ToWorker};
 
 const LEAST_FILE_SIZE_LIMIT: u64 = 64 << 20;
+const DOOR_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Presence {
@@ -30,6 +31,25 @@ pub fn unit_name(control: &Control) -> String {
 /// Whether a manager is listening; one that is still starting is not.
 pub fn is_running(control: &Control) -> bool {
     matches!(Channel::connect(&control.manager_socket()), Ok(Some(_)))
+}
+
+/// After a start or a reload: waits for the word of the gateway, if the site has one.
+pub fn await_door(control: &Control) -> Result<Option<Door>> {
+    let config = control.notice().and_then(|it| control.parse_config(&it.config).ok());
+    if config.is_none_or(|it| it.gateway.listen.is_none()) {
+        return Ok(None);
+    }
+    // A port that is taken may be the last gateway's, for a moment.
+    let works = || Ok::<_, ()>(control.door().filter(|it| it.error.is_none()));
+    let word = || Ok::<_, ()>(control.door());
+    let _ = (wait::until(DOOR_PATIENCE, word), wait::until(Duration::from_secs(1), works));
+    match control.door() {
+        Some(Door { error: Some(why), .. }) => {
+            bail!("the manager runs, but for the gateway: {why}")
+        }
+        None => bail!("the gateway does not answer; see {}", control.log_directory().display()),
+        door => Ok(door),
+    }
 }
 
 /// Starts a manager, unless one runs or it was stopped on purpose.

@@ -1,16 +1,23 @@
 //! What the logs of all daemons have in common.
 
-use flexi_logger::{ErrorChannel, LogSpecification, Logger, LoggerHandle};
+use std::path::Path;
+
+use flexi_logger::{
+    Age, Cleanup, Criterion, Duplicate, ErrorChannel, FileSpec, LogSpecification, Logger,
+    LoggerHandle, Naming,
+};
 use log::LevelFilter;
 
 use crate::job::printable;
 
-pub fn specification(level: LevelFilter) -> LogSpecification {
+const DAYS_KEPT: usize = 30;
+
+fn specification(level: LevelFilter) -> LogSpecification {
     LogSpecification::builder().module("gridmill", level).build()
 }
 
 /// A log that cannot be written, as on a full disk, must not keep a daemon from running.
-pub fn logger(level: LevelFilter) -> Logger {
+fn logger(level: LevelFilter) -> Logger {
     Logger::with(specification(level))
         .error_channel(ErrorChannel::DevNull)
         .panic_if_error_channel_is_broken(false)
@@ -22,4 +29,25 @@ pub fn logger(level: LevelFilter) -> Logger {
 
 pub fn to_stderr(level: LevelFilter) -> Option<LoggerHandle> {
     logger(level).log_to_stderr().start().ok()
+}
+
+/// One file a day, kept for a month.
+pub struct Log(Option<LoggerHandle>);
+
+impl Log {
+    pub fn start(directory: &Path, name: &str, level: LevelFilter, also_to_stderr: bool) -> Log {
+        let logger = logger(level)
+            .log_to_file(FileSpec::default().directory(directory).basename(name))
+            .rotate(Criterion::Age(Age::Day), Naming::Timestamps, Cleanup::KeepLogFiles(DAYS_KEPT))
+            .cleanup_in_background_thread(false)
+            .append()
+            .duplicate_to_stderr(if also_to_stderr { Duplicate::All } else { Duplicate::None });
+        Log(logger.start().ok())
+    }
+
+    pub fn set_level(&self, level: LevelFilter) {
+        if let Some(handle) = &self.0 {
+            handle.set_new_spec(specification(level));
+        }
+    }
 }

@@ -65,6 +65,19 @@ pub fn detach(mut command: Command) -> Result<()> {
     started.map(drop).with_context(|| format!("cannot start {}", command.get_program().display()))
 }
 
+/// Has the kernel kill a child when the thread that starts it ends. The child begins with only
+/// `held` blocked, which would otherwise end it if it came before the child was ready.
+pub fn bind_to_this_thread(command: &mut Command, held: Signal) {
+    let parent = nix::unistd::getpid();
+    let prepare = move || {
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+        nix::sys::signal::SigSet::from(held).thread_set_mask()?;
+        if nix::unistd::getppid() == parent { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
+    };
+    // SAFETY: the closure makes only async-signal-safe calls and does not allocate.
+    unsafe { command.pre_exec(prepare) };
+}
+
 /// Lets go of what a daemon's starter passed on by accident: descriptors, which would keep a
 /// pipe open for ever, and an ignored SIGCHLD, which would lose exit statuses.
 /// It must be called before anything is opened.

@@ -91,3 +91,18 @@ pub struct Notice {
     /// Set if this host will kill the manager and its jobs at logout.
     pub logout_warning: Option<String>,
 }
+
+/// How the gateway is, as it or its manager last said.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Door {
+    /// None while it is down.
+    pub pid: Option<u32>,
+    pub url: Option<String>,
+    pub error: Option<String>,
+}
+
+impl Door {
+    pub fn broken(why: String) -> Door {
+        Door { pid: None, url: None, error: Some(why) }
+    }
+}

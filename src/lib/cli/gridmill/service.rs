@@ -1,5 +1,6 @@
 //! Starting, stopping and reloading the manager.
 
+use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
@@ -47,12 +48,17 @@ pub fn run(path: &Path, tenure: Tenure) -> Result<()> {
     process::shed_inheritance()?;
     match Estate::at(path) {
         Some(estate) => super::shared::run(&estate, tenure),
-        None => manage(Control::open(path)?, tenure, tenure == Tenure::Foreground),
+        None => manage(Control::open(path)?, tenure, tenure == Tenure::Foreground, None),
     }
 }
 
 /// A manager that does not take its lock has inherited it.
-pub fn manage(mut control: Control, tenure: Tenure, takes_lock: bool) -> Result<()> {
+pub fn manage(
+    mut control: Control,
+    tenure: Tenure,
+    takes_lock: bool,
+    door: Option<TcpListener>,
+) -> Result<()> {
     let is_served = control.estate().is_none() || crate::sys::usher::is_at_hand();
     ensure!(is_served, "name the shared site's directory, not the control directory in it");
     let lock = if takes_lock {
@@ -74,7 +80,7 @@ pub fn manage(mut control: Control, tenure: Tenure, takes_lock: bool) -> Result<
     if takes_lock && tenure != Tenure::Foreground {
         nix::unistd::dup2_stderr(control.open_crash_log()?)?;
     }
-    manager::run(control, lock, tenure)
+    manager::run(control, lock, tenure, door)
 }
 
 pub fn start(mut control: Control, at_boot: bool, console: &mut Console) -> Result<()> {
@@ -105,7 +111,7 @@ pub fn start(mut control: Control, at_boot: bool, console: &mut Console) -> Resu
     for warning in faults.chain(control.notice().and_then(|notice| notice.logout_warning)) {
         console.say(format_args!("warning: {warning}"));
     }
-    Ok(())
+    presence::await_door(&control).map(drop)
 }
 
 /// Starts a manager to stay, or tells the one that runs to, and asks how it is.

@@ -2,17 +2,20 @@
 
 use std::fs::{self, Permissions};
 use std::io::Write;
+use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 
 use super::service::{self, PATIENCE};
 use crate::cli::output::Console;
+use crate::config::Config;
 use crate::control::Control;
-use crate::manager::Tenure;
+use crate::manager::{self, Tenure};
 use crate::site::presence;
 use crate::sys::account::Account;
 use crate::sys::channel::Channel;
@@ -120,7 +123,18 @@ pub fn run(estate: &Estate, tenure: Tenure) -> Result<()> {
         cgroup::give_away(&delegated, service.uid)?;
     }
     usher::engage(estate)?;
-    service::manage(Control::open(estate.root())?, tenure, true)
+    let door = bind_low_port(estate);
+    service::manage(Control::open(estate.root())?, tenure, true, door)
+}
+
+/// The manager meets any error again, and reports it.
+fn bind_low_port(estate: &Estate) -> Option<TcpListener> {
+    let text = fs::read_to_string(estate.config_path()).ok()?;
+    let address = Config::parse(&text, "").ok()?.gateway.listen;
+    let address = address.filter(|it| (1..1024).contains(&it.port()))?;
+    // The last gateway may still be going away.
+    let bind = || Ok::<_, ()>(manager::bind_door(address).ok());
+    wait::until(Duration::from_secs(1), bind).ok()?
 }
 
 pub fn start(estate: &Estate, at_boot: bool) -> Result<()> {
@@ -146,9 +160,10 @@ pub fn start(estate: &Estate, at_boot: bool) -> Result<()> {
     ensure!(said.is_empty(), "{}", said.trim().trim_start_matches("gridmill: "));
     let control = Control::open(estate.root())?;
     presence::ask(&control, &crate::wire::manager::Ask::Situation, PATIENCE)?;
-    wait::until(std::time::Duration::from_secs(1), is_up)?.with_context(|| {
+    wait::until(Duration::from_secs(1), is_up)?.with_context(|| {
         format!("the manager ended at once; see {}", control.crash_log_path().display())
-    })
+    })?;
+    presence::await_door(&control).map(drop)
 }
 
 pub fn deputy() -> Result<()> {

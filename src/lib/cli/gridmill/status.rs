@@ -13,6 +13,7 @@ use crate::job::{Bytes, State};
 use crate::site::{self, Condition, Query, Site};
 use crate::sys::channel::Channel;
 use crate::sys::estate::Estate;
+use crate::wire::manager::Door;
 
 #[derive(Serialize)]
 struct Status {
@@ -27,6 +28,7 @@ struct Status {
     log: Bytes,
     /// The tasks of unfinished jobs, by state. None if there is nobody to ask.
     jobs: Option<BTreeMap<State, u64>>,
+    gateway: Option<Door>,
     warnings: Vec<String>,
 }
 
@@ -72,10 +74,22 @@ pub fn status(path: &Path, json: bool, console: &mut Console) -> Result<()> {
         home,
         is_guest,
         log,
+        gateway,
         warnings,
     } = condition;
-    let status =
-        Status { running, pid, version, stopped, paused, directory, home, log, jobs, warnings };
+    let status = Status {
+        running,
+        pid,
+        version,
+        stopped,
+        paused,
+        directory,
+        home,
+        log,
+        jobs,
+        gateway,
+        warnings,
+    };
     if json {
         return Ok(console.json(&status)?);
     }
@@ -90,6 +104,11 @@ pub fn status(path: &Path, json: bool, console: &mut Console) -> Result<()> {
     });
     if status.paused {
         table.cell("paused").cell("no job starts until `gridmill resume`");
+    }
+    if let Some(Door { pid, url, error }) = status.gateway {
+        let place = url.zip(pid).map(|(url, pid)| format!("{url} (pid {pid})"));
+        let parts = [place.unwrap_or("down".into())].into_iter().chain(error);
+        table.cell("gateway").cell(Vec::from_iter(parts).join("; "));
     }
     table.cell("jobs").cell(match status.jobs {
         None => "not known until it runs".into(),

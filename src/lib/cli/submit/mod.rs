@@ -181,6 +181,8 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         preparer.warnings.extend(named_parents::resolve(description, &mut *site)?);
     }
     let submission = Submission {
+        key: None,
+        delegation: None,
         jobs: drafts,
         environment,
         umask: host::umask(),

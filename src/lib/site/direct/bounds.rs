@@ -63,7 +63,7 @@ pub fn check_question(question: &Question) -> Result<()> {
 }
 
 pub fn check_submission(submission: &Submission) -> Result<()> {
-    let Submission { jobs, environment, umask, interactive: _ } = submission;
+    let Submission { jobs, environment, umask, .. } = submission;
     ensure!(!jobs.is_empty(), "the submission has no job");
     ensure!(*umask <= 0o777, "{umask:o} cannot be a umask");
     let mut total = 0;

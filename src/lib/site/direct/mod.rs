@@ -24,6 +24,7 @@ mod select;
 mod shares;
 mod status;
 mod submit;
+mod uploads;
 mod watch;
 
 pub use reader::serve_reading;

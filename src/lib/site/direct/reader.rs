@@ -14,14 +14,13 @@ use walkdir::WalkDir;
 use super::Direct;
 use crate::describe::streams;
 use crate::job::{Bytes, JobId, Time};
-use crate::site::{Chunk, FileKind, FilePage, FileRow, Piece, Reply};
+use crate::site::{Chunk, FileKind, FilePage, FileRow, PIECE_BYTES, Piece, Reply};
 use crate::sys::beneath;
 use crate::sys::channel::Channel;
 use crate::sys::deputy::{self, Duty};
 use crate::sys::files::{self, PathContext};
 
 const PAGE_FILES: usize = 1000;
-const PIECE_BYTES: u64 = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Serialize, Deserialize)]

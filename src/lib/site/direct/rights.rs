@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{Direct, bounds};
 use crate::access::{Person, Rights};
 use crate::config::Config;
 use crate::job::JobId;
-use crate::site::{Action, Audience, Request};
+use crate::site::{Absent, Action, Audience, Request};
 use crate::sys::account::Account;
 use crate::sys::host;
 
@@ -33,7 +33,8 @@ pub(super) fn groups_of(account: &str) -> Result<Vec<String>> {
 impl Direct {
     pub(super) fn is_administrator(&self) -> bool {
         let account = &self.caller.account;
-        self.control.estate().is_none() || account == "root" || account == host::user()
+        self.caller.visit.is_none()
+            && (self.control.estate().is_none() || account == "root" || account == host::user())
     }
 
     /// Under the configuration in force. An administrator needs none to have every right, and so
@@ -47,8 +48,14 @@ impl Direct {
 
     pub(super) fn rights_under(&self, config: &Config) -> Result<Rights> {
         let (name, is_administrator) = (self.caller.identity.clone(), self.is_administrator());
-        let groups =
-            if config.names_groups() { groups_of(&self.caller.account)? } else { Vec::new() };
+        // On one user's site every visitor has that user's account, and must not have their groups.
+        let is_own = self.caller.visit.is_none() || self.control.estate().is_some();
+        let mut groups = if is_own && config.names_groups() {
+            groups_of(&self.caller.account)?
+        } else {
+            Vec::new()
+        };
+        groups.extend(self.caller.visit.iter().flat_map(|it| it.groups.iter().cloned()));
         let scripted_labels =
             if is_administrator { Vec::new() } else { super::labels::for_privacy(config, &name) };
         Ok(Rights::of(Person { name, groups, is_administrator, scripted_labels }, config))
@@ -77,6 +84,10 @@ impl Direct {
             Read { id, .. } | ListFiles { id } | ReadFile { id, .. } => {
                 let owner = self.owner_of_visible(*id)?;
                 self.rights.must_control(id.job, &owner)
+            }
+            Upload { job, .. } => {
+                let owner = self.owner_of_visible(JobId::whole(*job))?;
+                self.rights.must_control(*job, &owner)
             }
             Inspect { id } => self.owner_of_visible(*id).map(drop),
             Act { action, selection } => {
@@ -123,6 +134,6 @@ impl Direct {
         }
         let class = self.last_named.as_ref().map(|(_, class)| class);
         let class = class.filter(|class| self.rights.sees(class));
-        Ok(class.with_context(|| self.unknown(id))?.owner.clone())
+        Ok(class.ok_or_else(|| Absent(self.unknown(id)))?.owner.clone())
     }
 }

@@ -55,6 +55,7 @@ impl Direct {
             home: control.home().map(str::to_owned),
             is_guest: control.is_guest(),
             log: control.log_directory().into(),
+            gateway: control.door().filter(|_| running),
             warnings,
         })
     }
@@ -164,8 +165,9 @@ impl Direct {
         }
         let answer = presence::ask(&self.control, &Ask::Reload, RELOAD_PATIENCE)
             .context("the manager keeps its old configuration")?;
-        if answer.is_none() {
-            self.config_on_disk()?;
+        match answer {
+            Some(_) => drop(presence::await_door(&self.control)?),
+            None => drop(self.config_on_disk()?),
         }
         Ok(answer.is_some())
     }

@@ -196,6 +196,7 @@ impl Direct {
                 terms,
                 rte,
                 tenancy,
+                origin: self.caller.visit.as_ref().map(|it| it.origin.clone().into()),
                 description,
             };
             if is_bounded {

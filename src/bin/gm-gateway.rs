@@ -1,0 +1,5 @@
+//! The `gm-gateway` command.
+
+fn main() -> std::process::ExitCode {
+    gridmill::gm_gateway_main()
+}

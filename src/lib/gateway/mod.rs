@@ -1,0 +1,109 @@
+//! The site's one network door. `server` takes connections and bounds them, and gives each request
+//! a thread, in which the routes call on a `Site` as any command does.
+
+mod exchange;
+mod identity;
+mod server;
+mod tls;
+
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{SigSet, Signal};
+
+use crate::config::Config;
+use crate::control::Control;
+use crate::site::Crowd;
+use crate::sys::logging::Log;
+use crate::sys::{host, process};
+use crate::wire::manager::Door;
+use exchange::{Answer, Call, refusal};
+use identity::Identities;
+use tls::Tls;
+
+/// What all requests share.
+pub struct Gateway {
+    control: Control,
+    bound: SocketAddr,
+    settings: Mutex<Arc<Settings>>,
+    /// By identity.
+    crowd: Crowd<String>,
+}
+
+/// What is made anew when the configuration is reloaded.
+struct Settings {
+    config: Config,
+    /// By which others reach this gateway, with no slash at its end.
+    url: String,
+    tls: Tls,
+    identities: Identities,
+}
+
+impl Settings {
+    fn load(control: &Control, bound: SocketAddr) -> Result<Settings> {
+        let text = control.notice().map_or_else(|| control.config_text(), |it| Ok(it.config))?;
+        let config = control.parse_config(&text)?;
+        let url = config.gateway.url_at(bound, &host::name());
+        let tls = Tls::load(control, &config.gateway, &url)?;
+        let identities = Identities::load(control, &config)?;
+        Ok(Settings { config, url, tls, identities })
+    }
+}
+
+impl Gateway {
+    fn settings(&self) -> Arc<Settings> {
+        self.settings.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn announce(&self, error: Option<String>) -> Result<()> {
+        let (pid, url) = (Some(std::process::id()), Some(self.settings().url.clone()));
+        self.control.publish_door(&Door { pid, url, error })
+    }
+
+    fn reload(&self, log: &Log) -> Result<()> {
+        let loaded = Settings::load(&self.control, self.bound).map(|settings| {
+            log.set_level(settings.config.log_level.0);
+            *self.settings.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(settings);
+            log::info!("the configuration was read again");
+        });
+        let error = loaded.err().map(|it| format!("it keeps its old configuration: {it:#}"));
+        error.iter().for_each(|it| log::error!("{it}"));
+        self.announce(error)
+    }
+}
+
+fn route(call: &mut Call) -> Result<Answer> {
+    let path = call.path.clone();
+    match Vec::from_iter(path.iter().map(String::as_str)).as_slice() {
+        _ => Err(refusal(404, "there is nothing at this path")),
+    }
+}
+
+/// Serves on the socket that is its standard input, until it is killed.
+pub fn run(control: Control) -> Result<()> {
+    // Blocked before any thread is made, so that only `wait` sees it.
+    let reloading = SigSet::from(Signal::SIGHUP);
+    reloading.thread_block()?;
+    let listener = TcpListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    let bound = listener.local_addr().context("the manager starts the gateway")?;
+    nix::unistd::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    process::raise_file_limit()?;
+    let log = Log::start(&control.log_directory(), "gateway", log::LevelFilter::Info, false);
+    let settings = Settings::load(&control, bound).inspect_err(|error| {
+        let _ = control.publish_door(&Door::broken(format!("{error:#}")));
+    })?;
+    log.set_level(settings.config.log_level.0);
+    log::info!("listening on {bound} as {}", settings.url);
+    let settings = Mutex::new(Arc::new(settings));
+    let gateway = Arc::new(Gateway { control, bound, settings, crowd: Crowd::default() });
+    let _runtime = server::start(gateway.clone(), listener)?;
+    gateway.announce(None)?;
+    loop {
+        reloading.wait()?;
+        if let Err(error) = gateway.reload(&log) {
+            log::warn!("{error:#}");
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! A site with a gateway on loopback.
+
+use super::{Site, TWO_CORES, eventually};
+
+impl Site {
+    /// It is running. `rest` goes on from `[gateway]`, and `top` comes before all tables.
+    pub fn with_gateway(top: &str, rest: &str) -> Site {
+        let gateway = format!("[gateway]\nlisten = \"127.0.0.1:0\"\n{rest}\n");
+        let site = Site::with_config(&format!("{top}\n{TWO_CORES}{gateway}"));
+        site.ok("gridmill start");
+        site
+    }
+
+    /// Waits until the gateway is up.
+    #[track_caller]
+    fn door(&self) -> serde_json::Value {
+        eventually("the gateway is up", || {
+            let door = self.json("gridmill status --json").remove(0)["gateway"].take();
+            door["pid"].as_i64().is_some_and(|it| super::is_alive(it as i32)).then_some(door)
+        })
+    }
+
+    #[track_caller]
+    pub fn gateway_url(&self) -> String {
+        self.door()["url"].as_str().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn gateway_pid(&self) -> i32 {
+        self.door()["pid"].as_i64().unwrap() as i32
+    }
+
+    pub fn gateway_log(&self) -> String {
+        std::fs::read_to_string(self.control.join("log/gateway_rCURRENT.log")).unwrap_or_default()
+    }
+}
