@@ -10,6 +10,7 @@ pub mod diary;
 pub mod example_site;
 pub mod gateway;
 pub mod nginx;
+pub mod pki;
 pub mod records;
 pub mod relay;
 pub mod rte;

@@ -1,5 +1,6 @@
 //! `[gateway]`: where the site listens, whom it trusts, and what remote jobs may reach.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use anyhow::{Result, ensure};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Megabytes, Period};
+use super::{Issuer, Megabytes, Period};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -21,6 +22,10 @@ pub struct Gateway {
     pub key: Option<PathBuf>,
     /// The authorities of clients' certificates, with their CRLs.
     pub ca_dir: Option<PathBuf>,
+    /// A directory for each VO, with an `.lsc` file for each server that may speak for it.
+    pub voms_dir: Option<PathBuf>,
+    /// Of JWTs, by the site's name for each.
+    pub issuer: BTreeMap<String, Issuer>,
 
     pub max_connections: NonZeroU32,
     pub max_connections_per_address: NonZeroU32,
@@ -44,6 +49,8 @@ impl Default for Gateway {
             certificate: None,
             key: None,
             ca_dir: None,
+            voms_dir: None,
+            issuer: BTreeMap::new(),
 
             max_connections: const { NonZeroU32::new(4096).unwrap() },
             max_connections_per_address: const { NonZeroU32::new(256).unwrap() },
@@ -62,6 +69,11 @@ impl Gateway {
             self.certificate.is_some() == self.key.is_some(),
             "give both certificate and key, or neither to have them made"
         );
+        ensure!(
+            self.voms_dir.is_none() || self.ca_dir.is_some(),
+            "voms_dir needs ca_dir, by which the VOMS servers' certificates are checked"
+        );
+        Issuer::validate_all(&self.issuer)?;
         for (key, period) in [("timeout", self.timeout), ("upload_timeout", self.upload_timeout)] {
             ensure!(period.0 > 0, "{key} must be at least 1s");
         }

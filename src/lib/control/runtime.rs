@@ -102,6 +102,17 @@ impl Control {
         let _ = fs::remove_file(self.notice_path());
     }
 
+    /// The files of the gateway's certificate and of its key.
+    pub fn gateway_certificate(&self, gateway: &crate::config::Gateway) -> (PathBuf, PathBuf) {
+        let path = |named: &Option<PathBuf>, own: &str| {
+            self.root.join(named.as_deref().unwrap_or(own.as_ref()))
+        };
+        (
+            path(&gateway.certificate, "gateway/certificate.pem"),
+            path(&gateway.key, "gateway/key.pem"),
+        )
+    }
+
     fn door_path(&self) -> PathBuf {
         self.root.join("run/gateway.json")
     }

@@ -1,4 +1,11 @@
 //! What every HTTP client here begins with: its manners, whom it trusts, and its credentials.
+//! And the checking of the credentials that others show.
+
+mod address;
+mod fresh;
+mod secured;
+pub mod site_certificate;
+pub mod x509;
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -14,7 +21,22 @@ use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 
+pub use address::{Address, grid_authorities, pin_of};
+pub use fresh::{Fresh, Stamp};
+pub use secured::{Secured, trusting};
+
 use crate::sys::files::{self, PathContext};
+
+/// Where grid software looks for authorities without `X509_CERT_DIR`.
+pub const GRID_AUTHORITIES: &str = "/etc/grid-security/certificates";
+
+#[allow(
+    deprecated,
+    reason = "the other provider takes minutes to build, for a hybrid key exchange"
+)]
+pub fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
 
 /// It leaves statuses and redirects to the caller.
 pub fn client() -> ConfigBuilder<AgentScope> {
@@ -47,11 +69,7 @@ pub fn authorities(path: Option<&Path>) -> Result<Vec<Certificate<'static>>> {
 /// its key.
 pub fn tls(mut roots: Vec<Certificate<'static>>, own: Option<(&Path, &Path)>) -> Result<TlsConfig> {
     roots.extend(rustls_native_certs::load_native_certs().certs.iter().map(own_form));
-    #[allow(
-        deprecated,
-        reason = "the other provider takes minutes to build, for a hybrid key exchange"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(provider());
     let own = own.map(|(certificate, key)| identity(certificate, key, &provider)).transpose()?;
     let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
     Ok(tls.root_certs(RootCerts::Specific(roots.into())).client_cert(own).build())
