@@ -30,6 +30,12 @@ impl Site {
         self.door()["pid"].as_i64().unwrap() as i32
     }
 
+    /// A new token's address. `arguments` is a name, after any flags.
+    #[track_caller]
+    pub fn token(&self, arguments: &str) -> String {
+        self.ok(&format!("gm-gateway token --address {arguments}"))
+    }
+
     pub fn gateway_log(&self) -> String {
         std::fs::read_to_string(self.control.join("log/gateway_rCURRENT.log")).unwrap_or_default()
     }

@@ -21,6 +21,7 @@ mod runtime;
 mod scribe;
 mod shard;
 mod switches;
+mod tokens;
 mod upkeep;
 mod usage;
 mod work;
@@ -43,6 +44,7 @@ pub use mark::Position;
 pub use outbox::{Audience, Letter, Tray};
 pub use scribe::Scribe;
 pub use switches::Switches;
+pub use tokens::{TOKEN_PREFIX, Token, TokenHash, TokenKind};
 pub use usage::{Damage, Month, UsageRecord};
 pub use work::serve_removal;
 

@@ -21,6 +21,7 @@ use crate::sys::{host, process};
 use crate::wire::manager::Door;
 use exchange::{Answer, Call, refusal};
 use identity::Identities;
+pub use identity::account_of_token;
 use tls::Tls;
 
 /// What all requests share.
