@@ -21,6 +21,8 @@ pub struct Question {
     pub users: Facet,
     pub accounts: Facet,
     pub queues: Facet,
+    #[serde(default)]
+    pub vos: Facet,
     /// Dividing by these asks what was held of them, in place of what was used of the nodes.
     pub resources: Facet,
 }
@@ -54,6 +56,8 @@ pub struct Row {
     pub user: String,
     pub account: String,
     pub queue: String,
+    #[serde(default)]
+    pub vo: String,
     pub resource: String,
     pub figures: Figures,
 }
@@ -73,7 +77,7 @@ struct Groups<T> {
 }
 
 impl<T: Default> Groups<T> {
-    fn update(&mut self, names: [&str; 4], update: impl FnOnce(&mut BTreeMap<usize, T>)) {
+    fn update(&mut self, names: [&str; 5], update: impl FnOnce(&mut BTreeMap<usize, T>)) {
         self.key.clear();
         for name in names {
             self.key.extend(name.as_bytes());
@@ -86,24 +90,31 @@ impl<T: Default> Groups<T> {
     }
 
     fn rows(all: Vec<Groups<T>>, merge: fn(&mut T, T), conclude: fn(T) -> Figures) -> Vec<Row> {
-        let mut merged: BTreeMap<(usize, [String; 4]), T> = BTreeMap::new();
+        let mut merged: BTreeMap<(usize, [String; 5]), T> = BTreeMap::new();
         for (key, periods) in all.into_iter().flat_map(|groups| groups.sums) {
             let mut parts = key.split(|byte| *byte == SEPARATOR).map(String::from_utf8_lossy);
-            let names = [(); 4].map(|()| parts.next().unwrap_or_default().into_owned());
+            let names = [(); 5].map(|()| parts.next().unwrap_or_default().into_owned());
             for (period, sum) in periods {
                 merge(merged.entry((period, names.clone())).or_default(), sum);
             }
         }
-        let rows = merged.into_iter().map(|((period, [user, account, queue, resource]), sum)| {
-            Row { period, user, account, queue, resource, figures: conclude(sum) }
-        });
+        let rows =
+            merged.into_iter().map(|((period, [user, account, queue, vo, resource]), sum)| Row {
+                period,
+                user,
+                account,
+                queue,
+                vo,
+                resource,
+                figures: conclude(sum),
+            });
         rows.collect()
     }
 }
 
 impl Question {
     /// The names of the record's group, unless it is not asked about.
-    fn group<'a>(&self, record: &'a UsageRecord) -> Option<[&'a str; 3]> {
+    fn group<'a>(&self, record: &'a UsageRecord) -> Option<[&'a str; 4]> {
         let name = |facet: &Facet, name: Option<&'a str>| {
             let name = name.unwrap_or_default();
             facet.admits(name).then_some(if facet.divides { name } else { "" })
@@ -112,6 +123,7 @@ impl Question {
             name(&self.users, Some(&record.owner))?,
             name(&self.accounts, record.account.as_deref())?,
             name(&self.queues, record.queue.as_deref())?,
+            name(&self.vos, record.vo.as_deref())?,
         ])
     }
 
@@ -121,20 +133,20 @@ impl Question {
     }
 
     fn add_use(&self, groups: &mut Groups<Tally>, record: &UsageRecord) {
-        let Some([user, account, queue]) = self.group(record) else { return };
+        let Some([user, account, queue, vo]) = self.group(record) else { return };
         let mut granted = record.resources.iter();
         if self.resources.only.is_empty() || granted.any(|(name, _)| self.resources.admits(name)) {
-            groups.update([user, account, queue, ""], |periods| {
+            groups.update([user, account, queue, vo, ""], |periods| {
                 periods.entry(self.period_of(record.ended)).or_default().add(record);
             });
         }
     }
 
     fn add_holdings(&self, groups: &mut Groups<Holding>, record: &UsageRecord) {
-        let Some([user, account, queue]) = self.group(record) else { return };
+        let Some([user, account, queue, vo]) = self.group(record) else { return };
         let booked = record.booked();
         for (name, amount) in record.resources.iter().filter(|it| self.resources.admits(it.0)) {
-            groups.update([user, account, queue, name], |periods| {
+            groups.update([user, account, queue, vo, name], |periods| {
                 for place in self.period_of(booked)..=self.period_of(record.ended) {
                     let period = self.bounds[place]..self.bounds[place + 1];
                     if period.contains(&booked)

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Issuer, Megabytes, Period};
+use super::{Issuer, Megabytes, People, Period};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -39,6 +39,12 @@ pub struct Gateway {
     pub allow_paths: Vec<PathBuf>,
     /// Internal networks that their transfers may reach.
     pub allow_addresses: Vec<IpNet>,
+
+    /// Of those with a certificate or a JWT. Without it, whoever is mapped to an account.
+    pub allow: Option<People>,
+    pub deny: People,
+    /// A mapping that comes before all others.
+    pub grid_mapfile: Option<PathBuf>,
 }
 
 impl Default for Gateway {
@@ -59,6 +65,10 @@ impl Default for Gateway {
             upload_timeout: Period(600),
             allow_paths: Vec::new(),
             allow_addresses: Vec::new(),
+
+            allow: None,
+            deny: People::default(),
+            grid_mapfile: None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `gridmill.toml`: its keys, their defaults, and errors that point at the line.
 
+mod authgroup;
 mod batch;
 mod charter;
 mod export;
@@ -8,6 +9,8 @@ mod gateway;
 mod info;
 mod issuer;
 mod limit;
+mod mapfile;
+mod mapping;
 mod mcs;
 mod notices;
 mod oversubscribe;
@@ -29,6 +32,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+pub use authgroup::{AuthGroup, AuthRule, TokenTest, VomsTest};
 pub use batch::{Backend, MemoryPer, MemoryUnit, Rate};
 pub use charter::Charter;
 pub use export::{Export, PathType, RecordFormat};
@@ -37,6 +41,8 @@ pub use gateway::Gateway;
 pub use info::{Benchmarks, Info};
 pub use issuer::Issuer;
 pub use limit::{Consumers, Limit};
+pub use mapfile::{MapLine, Mapfile, canonical, is_account};
+pub use mapping::{Mapping, UserPool};
 pub use mcs::{Mcs, McsParameters, McsPlugin, McsSelect, PrivateData};
 pub use notices::{Hook, Mail, Program};
 pub use oversubscribe::Oversubscribe;
@@ -94,6 +100,10 @@ pub struct Config {
     pub nodes: BTreeMap<String, Part>,
     pub socket: Socket,
     pub gateway: Gateway,
+    pub authgroup: BTreeMap<String, AuthGroup>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mapping: Vec<Mapping>,
+    pub user_pool: BTreeMap<String, UserPool>,
     pub staging: Staging,
     pub cache: Cache,
     pub info: Info,
@@ -143,6 +153,9 @@ impl Default for Config {
             nodes: BTreeMap::new(),
             socket: Socket::default(),
             gateway: Gateway::default(),
+            authgroup: BTreeMap::new(),
+            mapping: Vec::new(),
+            user_pool: BTreeMap::new(),
             staging: Staging::default(),
             cache: Cache::default(),
             info: Info::default(),
@@ -239,6 +252,7 @@ impl Config {
             );
         }
         self.validate_people()?;
+        self.validate_visitors()?;
         self.validate_nodes()
     }
 

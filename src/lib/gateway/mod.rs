@@ -21,7 +21,7 @@ use crate::sys::{host, process};
 use crate::wire::manager::Door;
 use exchange::{Answer, Call, refusal};
 use identity::Identities;
-pub use identity::account_of_token;
+pub use identity::{Judge, Proofs, Visitor};
 use tls::Tls;
 
 /// What all requests share.

@@ -11,6 +11,7 @@ mod description;
 mod dialect;
 mod event;
 mod files;
+mod fqan;
 mod id;
 mod indexes;
 mod lifecycle;
@@ -34,6 +35,7 @@ pub use event::{Cause, Change, Event, Handover, Outcome, Placement, Usage};
 pub use files::{
     Algorithm, Caching, Checksum, Input, Output, When, check_distinct, check_name, is_url, masked,
 };
+pub use fqan::Fqan;
 pub use id::{AttemptId, JobId, Selector, Span};
 pub use indexes::{ArraySpec, MAX_TASKS};
 pub use lifecycle::{Class, Job};

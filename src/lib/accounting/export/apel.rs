@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use itertools::Itertools;
 
-use super::completed::{Completed, MIDDLEWARE, Origin};
+use super::completed::{Completed, MIDDLEWARE, Membership, Origin};
 use crate::control::Month;
 
 struct Message(String);
@@ -37,9 +37,7 @@ impl Message {
     fn kind(&mut self, kind: &Kind) -> &mut Message {
         self.field("GlobalUserName", &kind.owner);
         if let Some(vo) = &kind.vo {
-            self.field("VO", vo)
-                .field("VOGroup", format_args!("/{vo}"))
-                .field("VORole", "Role=NULL");
+            self.field("VO", &vo.name).field("VOGroup", &vo.group).field("VORole", &vo.role);
         }
         if let Some((benchmark, score)) = kind.level {
             self.field("ServiceLevelType", benchmark).field("ServiceLevel", f64::from_bits(score));
@@ -57,7 +55,7 @@ impl Message {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Kind {
     owner: String,
-    vo: Option<String>,
+    vo: Option<Membership>,
     /// With the bits of the score, which can be ordered.
     level: Option<(&'static str, u64)>,
     nodes: u32,
@@ -82,6 +80,7 @@ pub fn individual(origin: &Origin, jobs: &[Completed]) -> String {
     for job in jobs {
         message.origin(origin).field("MachineName", &origin.host).field("Queue", &job.queue);
         message.field("LocalJobId", &job.local_id).field("LocalUserId", &job.user);
+        message.field("FQAN", job.fqans.first().map_or("", String::as_str));
         message.kind(&Kind::of(job)).field("InfrastructureDescription", MIDDLEWARE);
         message.field("WallDuration", job.wall_s).field("CpuDuration", job.cpu_s);
         message.field("StartTime", job.started.as_second()).field("EndTime", job.ended.as_second());

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::config::{Benchmarks, Config, Export, RecordFormat};
 use crate::control::UsageRecord;
-use crate::job::{Cause, JobId, printable};
+use crate::job::{Cause, Fqan, JobId, printable};
 use crate::sys::host;
 
 /// APEL's columns hold no more.
@@ -41,7 +41,9 @@ pub struct Completed {
     pub owner: String,
     pub user: String,
     pub account: Option<String>,
-    pub vo: Option<String>,
+    pub vo: Option<Membership>,
+    /// Those of that VO, the primary one first.
+    pub fqans: Vec<String>,
     pub queue: String,
     pub node: String,
     pub nodes: u32,
@@ -55,6 +57,15 @@ pub struct Completed {
     pub exit_status: Option<u8>,
     /// A benchmark, and one core's score.
     pub level: Option<(&'static str, f64)>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Membership {
+    pub name: String,
+    /// `/atlas/de`.
+    pub group: String,
+    /// `Role=pilot`.
+    pub role: String,
 }
 
 impl<'a> Origin<'a> {
@@ -72,11 +83,20 @@ impl<'a> Origin<'a> {
     pub fn complete(&self, record: &UsageRecord) -> Option<Completed> {
         let account = record.account.as_deref().map(text).filter(|it| !it.is_empty());
         // APEL's database ignores case, so two spellings would replace each other's summaries.
-        let vo =
-            account.clone().or(self.export.vo.as_deref().map(text)).map(|it| it.to_lowercase());
+        let vo = record.vo.as_deref().map(text).or(account.clone());
+        let vo = vo.or(self.export.vo.as_deref().map(text)).map(|it| it.to_lowercase());
         if let Some(vos) = &self.export.vos {
             vos.iter().find(|it| Some(it.to_lowercase()) == vo)?;
         }
+        let is_of_vo =
+            |it: &String| Fqan::parse(it).is_some_and(|it| Some(it.vo.to_lowercase()) == vo);
+        let fqans = record.fqans.iter().map(|it| text(it)).filter(is_of_vo).collect_vec();
+        let primary = fqans.first().and_then(|it| Fqan::parse(it));
+        let vo = vo.map(|name| Membership {
+            group: primary.as_ref().map_or_else(|| format!("/{name}"), |it| it.group.into()),
+            role: format!("Role={}", primary.map_or("NULL", |it| it.role)),
+            name,
+        });
         let id = JobId { job: record.job, task: record.task };
         let local_id = match record.attempt {
             1 => id.to_string(),
@@ -93,6 +113,7 @@ impl<'a> Origin<'a> {
             user: text(&record.user).chars().take(MAX_USER_CHARS).collect(),
             account,
             vo,
+            fqans,
             queue: text(queue),
             node: text(&record.node),
             nodes: record.nodes.unwrap_or(1),

@@ -7,6 +7,7 @@ use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::completed::{Completed, MIDDLEWARE, Origin};
+use crate::job::Fqan;
 
 const CAR: &str = "http://eu-emi.eu/namespaces/2012/11/computerecord";
 const OGF: &str = "http://schema.ogf.org/urf/2003/09/urf";
@@ -22,14 +23,10 @@ pub fn car(origin: &Origin, jobs: &[Completed]) -> Result<Vec<u8>> {
         branch(out, "urf:UserIdentity", &[], |out| {
             leaf(out, "urf:GlobalUserName", &[("urf:type", "opensslCompat")], &job.owner)?;
             if let Some(vo) = &job.vo {
-                leaf(out, "urf:Group", &[], vo)?;
-                leaf(
-                    out,
-                    "urf:GroupAttribute",
-                    &[("urf:type", "vo-group")],
-                    format_args!("/{vo}"),
-                )?;
-                leaf(out, "urf:GroupAttribute", &[("urf:type", "vo-role")], "Role=NULL")?;
+                leaf(out, "urf:Group", &[], &vo.name)?;
+                optional(out, "urf:GroupAttribute", &[("urf:type", "FQAN")], job.fqans.first())?;
+                leaf(out, "urf:GroupAttribute", &[("urf:type", "vo-group")], &vo.group)?;
+                leaf(out, "urf:GroupAttribute", &[("urf:type", "vo-role")], &vo.role)?;
             }
             leaf(out, "urf:LocalUserId", &[], &job.user)
         })?;
@@ -61,7 +58,15 @@ pub fn ogf(origin: &Origin, jobs: &[Completed]) -> Result<Vec<u8>> {
             leaf(out, "urf:GlobalUserName", &[], &job.owner)?;
             let Some(vo) = &job.vo else { return Ok(()) };
             let attributes = [("xmlns:vo", VO), ("vo:type", "voms")];
-            branch(out, "vo:VO", &attributes, |out| leaf(out, "vo:Name", &[], vo))
+            branch(out, "vo:VO", &attributes, |out| {
+                leaf(out, "vo:Name", &[], &vo.name)?;
+                job.fqans.iter().filter_map(|it| Fqan::parse(it)).try_for_each(|it| {
+                    branch(out, "vo:Attribute", &[], |out| {
+                        leaf(out, "vo:Group", &[], it.group)?;
+                        optional(out, "vo:Role", &[], Some(it.role).filter(|it| *it != "NULL"))
+                    })
+                })
+            })
         })?;
         leaf(out, "urf:JobName", &[], &job.name)?;
         leaf(out, "urf:Status", &[], job.status)?;

@@ -68,12 +68,15 @@ struct Report {
     /// What gets a row of its own; several, with commas [default: user]
     #[arg(short, long, value_name = "KEY", value_delimiter = ',', ignore_case = true)]
     by: Vec<Key>,
-    /// Only the jobs of these users
-    #[arg(short, long, value_name = "USER", value_delimiter = ',')]
+    /// Only the jobs of these users; a DN or a token's identity needs a --user of its own
+    #[arg(short, long, value_name = "USER")]
     user: Vec<String>,
     /// Only the jobs of these accounts
     #[arg(short = 'A', long, value_name = "NAME", value_delimiter = ',')]
     account: Vec<String>,
+    /// Only the jobs of these VOs
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    vo: Vec<String>,
     /// Only what ran in these queues
     #[arg(
         short = 'p',
@@ -101,6 +104,7 @@ struct Report {
 enum Key {
     User,
     Account,
+    Vo,
     Queue,
     Resource,
     Day,
@@ -146,10 +150,13 @@ fn report(asked: Report, place: &Place, console: &mut Console) -> Result<()> {
     };
     let bounds = unit.map_or_else(|| vec![whole.start, whole.end], |it| it.divide(&whole, &now));
     let facet = |key, only| Facet { only, divides: keys.contains(&key) };
+    // A comma may be part of a DN.
+    let users = asked.user.iter().flat_map(|it| it.split(|c| c == ',' && !it.contains('/')));
     let report = place.open()?.usage(Question {
         bounds: bounds.clone(),
-        users: facet(Key::User, asked.user),
+        users: facet(Key::User, users.map(Into::into).collect()),
         accounts: facet(Key::Account, asked.account),
+        vos: facet(Key::Vo, asked.vo),
         queues: facet(Key::Queue, asked.queue),
         resources: facet(Key::Resource, asked.resource),
     })?;
@@ -159,6 +166,7 @@ fn report(asked: Report, place: &Place, console: &mut Console) -> Result<()> {
         let column = |key: &Key| match key {
             Key::User => Some(("user", "USER", name(|row| &row.user))),
             Key::Account => Some(("account", "ACCOUNT", name(|row| &row.account))),
+            Key::Vo => Some(("vo", "VO", name(|row| &row.vo))),
             Key::Queue => Some(("queue", "QUEUE", name(|row| &row.queue))),
             Key::Resource => Some(("resource", "RESOURCE", name(|row| &row.resource))),
             _ => {

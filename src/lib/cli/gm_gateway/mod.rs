@@ -1,12 +1,15 @@
 //! `gm-gateway`.
 
+mod explain;
+mod mapfile;
 mod tokens;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 
 use super::Place;
 use super::output::Console;
+use crate::config::Period;
 use crate::control::Control;
 use crate::gateway;
 use crate::sys::{process, usher};
@@ -17,13 +20,21 @@ use crate::sys::{process, usher};
 /// port, for gridmill's own commands, ARC's clients, shared pools, the registry and the monitor
 /// page. `gridmill status` says where it listens and where its log is.
 #[derive(Parser)]
-#[command(name = "gm-gateway", version)]
+#[command(name = "gm-gateway", version, after_long_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
     place: Place,
     #[command(subcommand)]
     verb: Verb,
 }
+
+const EXAMPLES: &str = "\
+Examples:
+  gm-gateway token ann --listen 0.0.0.0:8443
+  gm-gateway token south --cluster --lifetime 365d
+  gm-gateway revoke ann
+  gm-gateway explain '/DC=org/DC=example/CN=Ann Lee' --fqan /atlas/Role=production
+  gm-gateway mapfile -o grid-mapfile local-mapfile .bio=https://vo.example.org/members";
 
 #[derive(Subcommand)]
 enum Verb {
@@ -42,12 +53,30 @@ enum Verb {
         #[arg(required = true, value_name = "TOKEN")]
         tokens: Vec<String>,
     },
+    /// Say whether someone would be let in, in which groups and as which account, by gridmill.toml
+    /// as it is saved. It takes no lease, and exits with 1 for a refusal
+    Explain(explain::Options),
+    /// List the pool accounts that are leased
+    Leases {
+        /// One JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Merge a grid-mapfile from files and URLs; made for cron, and silent on success. A source
+    /// that fails is reported, and its last good copy is used
+    Mapfile(mapfile::Options),
     /// What the manager starts, with the listening socket as standard input
     #[command(hide = true)]
     Serve {
         #[arg(long)]
         shared: bool,
     },
+}
+
+fn period(text: &str) -> Result<u64> {
+    let Period(seconds) = Period::try_from(toml::Value::from(text))?;
+    ensure!(seconds > 0, "it must be at least 1s");
+    Ok(seconds)
 }
 
 impl super::Parse for Arguments {}
@@ -58,6 +87,9 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         Verb::Token(options) => tokens::issue(&arguments.place.path()?, options, console),
         Verb::Tokens { json } => tokens::list(&control()?, json, console),
         Verb::Revoke { tokens } => tokens::revoke(&control()?, &tokens, console),
+        Verb::Explain(options) => explain::explain(control, options, console),
+        Verb::Leases { json } => explain::leases(&control()?, json, console),
+        Verb::Mapfile(options) => mapfile::merge(options, console),
         Verb::Serve { shared } => {
             process::shed_inheritance_above(if shared { usher::INHERITED } else { 2 })?;
             if shared {

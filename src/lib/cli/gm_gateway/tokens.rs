@@ -11,8 +11,9 @@ use serde::Serialize;
 
 use crate::cli::output::{Console, local_time};
 use crate::cli::table::Table;
-use crate::config::{Config, Period, check_name};
+use crate::config::{Config, check_name};
 use crate::control::{Control, TOKEN_PREFIX, Token, TokenHash, TokenKind};
+use crate::gateway::{Judge, Visitor};
 use crate::job::Time;
 use crate::net::{self, Address};
 use crate::site::presence::{self, Presence};
@@ -34,7 +35,7 @@ pub struct Options {
     #[arg(long)]
     pilot: bool,
     /// How long it is good for, such as 12h or 30d [default: until it is revoked]
-    #[arg(long, value_name = "TIME", value_parser = lifetime)]
+    #[arg(long, value_name = "TIME", value_parser = super::period)]
     lifetime: Option<u64>,
     /// Listen on this address, such as 0.0.0.0:8443, if gridmill.toml names none yet
     #[arg(long, value_name = "ADDRESS:PORT")]
@@ -45,12 +46,6 @@ pub struct Options {
     /// Leave the site's key out of the address, for clients that trust its certificate's authority
     #[arg(long)]
     no_pin: bool,
-}
-
-fn lifetime(text: &str) -> Result<u64> {
-    let Period(seconds) = Period::try_from(toml::Value::from(text))?;
-    ensure!(seconds > 0, "it must be at least 1s; leave it out for a token that does not expire");
-    Ok(seconds)
 }
 
 pub fn issue(path: &Path, options: Options, console: &mut Console) -> Result<()> {
@@ -86,8 +81,9 @@ pub fn issue(path: &Path, options: Options, console: &mut Console) -> Result<()>
          the site makes"
     );
     if kind == TokenKind::User {
-        let admitted = crate::gateway::account_of_token(&control, &config, &name);
-        admitted.with_context(|| format!("a token for {name} would be refused"))?;
+        let visitor = Visitor::with_own_token(&name)?;
+        let admitted = Judge::new(&control, &config)?.suppose(&visitor, &mut |_| {});
+        admitted.context("the token would be of no use")?;
     }
     control.create()?;
     if text != old {
@@ -102,7 +98,7 @@ pub fn issue(path: &Path, options: Options, console: &mut Console) -> Result<()>
     let mut address: Address = url.parse()?;
     let (certificate, key) = control.gateway_certificate(&config.gateway);
     if config.gateway.certificate.is_none() {
-        net::site_certificate::ensure(&certificate, &key, &HOSTS)?;
+        net::site_certificate::ensure(&certificate, &key, &[net::site_certificate::host_of(&url)])?;
     }
     address.pin = (!no_pin).then(|| net::pin_of(&certificate)).transpose()?;
     let created = sys::now();

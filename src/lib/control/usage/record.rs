@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::control::Control;
 use crate::control::line::{self, Record};
-use crate::job::{Accepted, Amount, Cause, Change, Event, Gpus, Needs, Shape, Time};
+use crate::job::{Accepted, Amount, Cause, Change, Event, Gpus, Needs, Origin, Shape, Time};
 use crate::sys::files;
 
 /// Borrowed from its line unless it has escapes, which a bare `Cow` in an `Option` never is.
@@ -80,6 +80,11 @@ pub struct UsageRecord<'a> {
     pub account: Option<Text<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<Text<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vo: Option<Text<'a>>,
+    /// Or a token's groups. The primary one is first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fqans: Vec<Text<'a>>,
     pub queue: Option<Text<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch_id: Option<Text<'a>>,
@@ -159,6 +164,7 @@ pub struct Identity {
     user: String,
     account: Option<String>,
     label: Option<String>,
+    origin: Origin,
     queue: Option<String>,
     shape: Shape,
     nodes: Option<u32>,
@@ -175,6 +181,7 @@ impl Identity {
             user: accepted.user.clone(),
             account: description.account.clone(),
             label: description.mcs_label.clone(),
+            origin: accepted.origin.as_deref().cloned().unwrap_or_default(),
             queue: description.queue.clone(),
             shape: description.shape(),
             nodes: description.nodes,
@@ -215,6 +222,8 @@ impl Identity {
             user: text(&self.user),
             account: self.account.as_deref().map(text),
             label: self.label.as_deref().map(text),
+            vo: self.origin.vo.as_deref().map(text),
+            fqans: self.origin.attributes.iter().map(|it| text(it)).collect(),
             queue: queue.as_deref().or(self.queue.as_deref()).map(text),
             batch_id: batch_id.as_deref().map(text),
             node: text(node),

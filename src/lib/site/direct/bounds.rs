@@ -57,9 +57,9 @@ pub fn check_selection(selection: &Selection) -> Result<()> {
 }
 
 pub fn check_question(question: &Question) -> Result<()> {
-    let Question { bounds, users, accounts, queues, resources } = question;
+    let Question { bounds, users, accounts, queues, vos, resources } = question;
     ensure!(bounds.len() <= MAX_PERIODS, "a report may have {MAX_PERIODS} periods; ask for fewer");
-    check_filters([users, accounts, queues, resources].iter().map(|it| it.only.len()).sum())
+    check_filters([users, accounts, queues, vos, resources].iter().map(|it| it.only.len()).sum())
 }
 
 pub fn check_submission(submission: &Submission) -> Result<()> {

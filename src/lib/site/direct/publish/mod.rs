@@ -110,7 +110,10 @@ impl Direct {
                 description: queue.description.clone(),
                 serving: if is_shut { Serving::Queueing } else { serving },
                 error: size.err(),
-                groups: queue.groups.as_ref().unwrap_or(&about.groups).clone(),
+                groups: match &queue.groups {
+                    None if about.groups.is_empty() => config.admitted_vos(queue),
+                    own => own.as_ref().unwrap_or(&about.groups).clone(),
+                },
                 benchmarks: queue.benchmarks.as_ref().unwrap_or(&about.benchmarks).clone(),
                 nodes: known.map(|it| it.nodes.into()),
                 slots: known.map(|it| it.cores),
