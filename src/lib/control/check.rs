@@ -255,6 +255,9 @@ fn stand_in(row: Option<&Job>) -> Accepted {
     let owner = if class.owner.is_empty() { host::user() } else { &class.owner };
     Accepted {
         origin: None,
+        patterned: false,
+        delegation: None,
+        key: None,
         owner: owner.into(),
         user: owner.into(),
         program: None,

@@ -7,12 +7,14 @@
 mod batch;
 mod blobs;
 mod check;
+mod delegations;
 mod expiry;
 mod exports;
 mod incoming;
 mod index;
 mod job_files;
 mod journal;
+mod keys;
 mod leases;
 mod line;
 mod mark;
@@ -36,6 +38,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use blobs::Blob;
+pub use delegations::{Delegations, Note};
 pub use expiry::{Expiry, Stirred};
 pub use exports::{Exported, Sent};
 pub use index::{ALL_JOBS, View};

@@ -120,11 +120,15 @@ impl Scribe {
         let events = self.control.events_path(job, change.tasks);
         match &change.event {
             Event::Submitted(accepted) => {
+                accepted.key.iter().try_for_each(|key| self.control.note_key(key, job))?;
                 files::make_private_dirs(&self.control.job_directory(job))?;
                 let path = self.control.description_path(job);
                 let text = line::sealed(accepted)?;
                 let opened = files::private().write(true).truncate(true).open(&path);
                 opened.and_then(|mut file| file.write_all(&text)).cannot("write", &path)?;
+                if let Some(it) = &accepted.delegation {
+                    spare_the_queue(self.control.delegations(&accepted.owner).link(&it.id, job))?;
+                }
                 self.identities.insert(job, Identity::of(accepted, Some(change.time)));
                 let mut opening = Vec::new();
                 let accepted = Change::new(JobId::whole(job), change.time, Event::Accepted);
@@ -210,6 +214,7 @@ impl Scribe {
             }
         }
         for job in pass.cleaned.drain(..) {
+            self.control.forget_key(job);
             spare_the_queue(files::remove_tree(&self.control.job_directory(job)))?;
         }
         if self.identities.len() >= BATCH_RECORDS {

@@ -13,9 +13,12 @@ use crate::sys::deputy::{self, Duty};
 use crate::sys::files;
 
 impl Control {
+    pub(super) fn work_root(&self, user: &str) -> PathBuf {
+        self.estate().map_or_else(|| self.root.join("work"), |it| it.work(user))
+    }
+
     pub fn work_directory(&self, job: u64, user: &str) -> PathBuf {
-        let all = self.estate().map_or_else(|| self.root.join("work"), |it| it.work(user));
-        all.join(format!("{}/{job}", job / JOBS_PER_GROUP))
+        self.work_root(user).join(format!("{}/{job}", job / JOBS_PER_GROUP))
     }
 
     /// Where a job or task that declares files has them.

@@ -7,13 +7,14 @@ pub fn of(job: &Accepted, id: JobId) -> (Vec<Input>, Vec<Output>) {
     let description = &job.description;
     let (mut inputs, mut outputs) = (description.inputs.clone(), description.outputs.clone());
     // Grid languages have no patterns.
-    if description.sandboxed {
+    if description.sandboxed && !job.patterned {
         return (inputs, outputs);
     }
     let fields = Fields { id, name: &description.name(), user: &job.user, node: "%N" };
     let base = description.directory.as_ref().map_or(&[][..], |it| &it.0);
     let places = inputs
         .iter_mut()
+        .filter(|it| !it.upload)
         .flat_map(|it| [&mut it.name, &mut it.source].into_iter().chain(&mut it.replicas));
     for place in places
         .chain(outputs.iter_mut().flat_map(|it| [&mut it.name].into_iter().chain(&mut it.target)))

@@ -9,6 +9,7 @@ pub mod json;
 pub mod languages;
 pub mod mail;
 pub mod pattern;
+pub mod sandbox;
 pub mod script;
 pub mod size;
 pub mod streams;

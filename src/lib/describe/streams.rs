@@ -81,6 +81,16 @@ pub fn own_directory(work_directory: &Path, id: JobId) -> PathBuf {
     default(work_directory, id, "files")
 }
 
+/// Where the inputs are that a job's submitter has sent. All its attempts and tasks copy them.
+pub fn uploads(work_directory: &Path) -> PathBuf {
+    work_directory.join("uploads")
+}
+
+/// Where they are while they arrive.
+pub fn arriving(work_directory: &Path) -> PathBuf {
+    work_directory.join("uploads.partial")
+}
+
 /// Where `stream` goes unless the job names a file for it.
 pub fn default(work_directory: &Path, id: JobId, stream: &str) -> PathBuf {
     match id.task {

@@ -1,6 +1,8 @@
 //! The site's one network door. `server` takes connections and bounds them, and gives each request
 //! a thread, in which the routes call on a `Site` as any command does.
 
+mod arc;
+mod download;
 mod exchange;
 mod identity;
 mod server;
@@ -78,6 +80,7 @@ impl Gateway {
 fn route(call: &mut Call) -> Result<Answer> {
     let path = call.path.clone();
     match Vec::from_iter(path.iter().map(String::as_str)).as_slice() {
+        ["arex", rest @ ..] => Ok(arc::route(call, rest)),
         _ => Err(refusal(404, "there is nothing at this path")),
     }
 }

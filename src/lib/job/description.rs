@@ -225,10 +225,10 @@ impl Description {
     /// What is handed to the kernel as a C string cannot hold NUL.
     fn validate_strings(&self) -> Result<()> {
         let paths = [&self.stdin, &self.stdout, &self.stderr, &self.directory];
-        let inputs = self
-            .inputs
-            .iter()
-            .flat_map(|file| [&file.name, &file.source].into_iter().chain(&file.replicas));
+        let inputs = self.inputs.iter().flat_map(|file| {
+            let source = Some(&file.source).filter(|it| !(file.upload && it.0.is_empty()));
+            [&file.name].into_iter().chain(source).chain(&file.replicas)
+        });
         let outputs =
             self.outputs.iter().flat_map(|file| [&file.name].into_iter().chain(&file.target));
         let paths = paths.into_iter().flatten().chain(inputs).chain(outputs);
@@ -268,6 +268,40 @@ pub struct Origin {
     pub attributes: Vec<String>,
 }
 
+/// A credential that a job's owner has left with the site.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delegated {
+    pub id: String,
+    pub kind: CredentialKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CredentialKind {
+    Proxy,
+    Token,
+}
+
+impl CredentialKind {
+    /// The one that names its file.
+    pub fn variable(self) -> &'static str {
+        match self {
+            CredentialKind::Proxy => "X509_USER_PROXY",
+            CredentialKind::Token => "BEARER_TOKEN_FILE",
+        }
+    }
+}
+
+/// What makes repeating a submission harmless.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Key {
+    /// Of the owner and the key that they chose.
+    pub name: Digest,
+    /// Of the jobs as they came.
+    pub content: Digest,
+    pub jobs: u64,
+}
+
 /// A description as a site took it: the queue's defaults filled in, the bulky parts stored apart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Accepted {
@@ -292,6 +326,14 @@ pub struct Accepted {
     /// Of a job that came through the gateway.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Box<Origin>>,
+    /// The site has made it sandboxed, so its files' names are patterns all the same.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub patterned: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delegation: Option<Box<Delegated>>,
+    /// Only in the first job of a submission.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<Box<Key>>,
     pub description: Description,
 }
 

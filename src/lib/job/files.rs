@@ -17,6 +17,7 @@ pub struct Input {
     /// In the job's own directory.
     pub name: Bytes,
     /// A URL, or a local file or directory.
+    #[serde(default)]
     pub source: Bytes,
     /// The submitter sends it once the job is accepted, and `source` only says from where.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -29,7 +29,9 @@ pub use amount::Amount;
 pub use array::Counts;
 pub use bulletin::{Bulletin, News};
 pub use dependency::{Condition, Dependency, Gate, Parent, Relation, Verdict};
-pub use description::{Accepted, Description, Digest, OpenMode, Origin};
+pub use description::{
+    Accepted, CredentialKind, Delegated, Description, Digest, Key, OpenMode, Origin,
+};
 pub use dialect::{Dialect, Directives};
 pub use event::{Cause, Change, Event, Handover, Outcome, Placement, Usage};
 pub use files::{

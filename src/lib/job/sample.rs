@@ -10,6 +10,9 @@ pub fn accepted(fields: &str) -> Accepted {
     description.queue.get_or_insert_with(|| "local".into());
     Accepted {
         origin: None,
+        patterned: false,
+        delegation: None,
+        key: None,
         owner: "owner".into(),
         user: "owner".into(),
         program: None,

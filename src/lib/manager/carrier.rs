@@ -10,11 +10,11 @@ use nix::sys::eventfd::EventFd;
 use super::deputies::Deputies;
 use super::engine::{Direction, Engine, FileOrder, Move};
 use super::launch::Launcher;
-use crate::config::Config;
+use crate::config::{Config, Gateway};
 use crate::control::Control;
 use crate::job::units::show_bytes;
-use crate::job::{JobId, Time, counted};
-use crate::staging::{Assignment, Mover, Progress, Report, Setback, Work};
+use crate::job::{Bytes, JobId, Time, counted};
+use crate::staging::{Assignment, Confinement, Mover, Progress, Report, Setback, Work};
 
 enum Hands {
     Own(Mover),
@@ -23,6 +23,7 @@ enum Hands {
 
 pub struct Carrier {
     control: Control,
+    gateway: Gateway,
     hands: Hands,
     waker: Arc<EventFd>,
     tell: Sender<(Move, Option<Setback>)>,
@@ -45,7 +46,15 @@ impl Carrier {
                 Hands::Own(mover)
             }
         };
-        Ok(Carrier { control: control.clone(), hands, waker: waker.clone(), tell, results, rests })
+        Ok(Carrier {
+            control: control.clone(),
+            gateway: config.gateway.clone(),
+            hands,
+            waker: waker.clone(),
+            tell,
+            results,
+            rests,
+        })
     }
 
     pub fn tell(&self, engine: &mut Engine, now: Time) {
@@ -82,12 +91,23 @@ impl Carrier {
                 (Work::Deliver { outputs: declared.outputs, succeeded }, None)
             }
         };
+        let (accepted, all) = (&declared.job, &declared.program.environment);
+        let confinement = accepted.origin.as_ref().map(|_| {
+            Confinement::new(&self.gateway, self.control.work_directory(id.job, &accepted.user))
+        });
+        let mut environment =
+            if confinement.is_some() { Confinement::harmless(all) } else { all.clone() };
+        environment.extend(accepted.delegation.as_ref().map(|it| {
+            let path = self.control.delegations(&accepted.owner).copy_path(&it.id, &accepted.user);
+            Bytes([it.kind.variable().as_bytes(), b"=", &Bytes::from(path).0].concat())
+        }));
         let assignment = Assignment {
             id,
             owner: job.class.owner.clone(),
             priority: job.priority,
             directory: self.control.own_directory(id, &job.class.user).into(),
-            environment: declared.program.environment.clone(),
+            environment,
+            confinement,
             umask: declared.program.umask,
             work,
             attempt,

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::backend::{self, Away, Parcel};
 use crate::config::Queue;
 use crate::control::Control;
-use crate::describe::streams::Streams;
+use crate::describe::streams::{self, Streams};
 use crate::describe::{declared, directives};
 use crate::job::{
     Accepted, AttemptId, Bytes, Digest, GRANT_VARIABLES, Input, JobId, Output, Placement,
@@ -47,6 +47,7 @@ struct Prepared {
 pub struct Declared {
     pub inputs: Vec<Input>,
     pub outputs: Vec<Output>,
+    pub job: Arc<Accepted>,
     pub program: Arc<Program>,
 }
 
@@ -173,8 +174,13 @@ impl Launcher {
 
     pub fn files(&mut self, id: JobId) -> Result<Declared> {
         let prepared = self.prepared(id)?;
-        let (inputs, outputs) = declared::of(&prepared.accepted, id);
-        Ok(Declared { inputs, outputs, program: prepared.program.clone() })
+        let job = prepared.accepted.clone();
+        let (mut inputs, outputs) = declared::of(&job, id);
+        let uploads = streams::uploads(&self.control.work_directory(id.job, &job.user));
+        for input in inputs.iter_mut().filter(|it| it.upload) {
+            input.source = uploads.join(input.name.as_path()).into();
+        }
+        Ok(Declared { inputs, outputs, job, program: prepared.program.clone() })
     }
 
     fn prepared(&mut self, id: JobId) -> Result<Arc<Prepared>> {

@@ -26,6 +26,8 @@ pub struct Preparer<'a> {
     pub warnings: Vec<String>,
     /// With their variables, if that is not who runs this process.
     pub submitter: Option<(&'a str, &'a [(Bytes, Bytes)])>,
+    /// Variables that the site gives stage 0 in any case. A later one replaces an earlier.
+    pub credentials: Vec<(Bytes, Bytes)>,
 }
 
 impl<'a> Preparer<'a> {
@@ -37,6 +39,7 @@ impl<'a> Preparer<'a> {
             read: HashMap::new(),
             warnings: Vec::new(),
             submitter: None,
+            credentials: Vec::new(),
         }
     }
 
@@ -160,13 +163,12 @@ impl<'a> Preparer<'a> {
         let code = code.then(include_str!("stage0.sh"));
 
         let (code, limit_s) = (Bytes(code.as_bytes().into()), self.config.rte_timeout.0);
+        // Its submitter's variables must not choose what such a queue runs.
+        let own = self.submitter.filter(|_| !is_limited).map_or(&[][..], |it| it.1);
+        let stage = StageZero { code, limit_s, variables: [own, &self.credentials].concat() };
         let told = match self.submitter {
-            // Its variables must not choose what such a queue runs.
-            Some((user, _)) if is_limited => {
-                StageZero { code, limit_s, variables: Vec::new() }.run_as(user)
-            }
-            Some((user, all)) => StageZero { code, limit_s, variables: all.into() }.run_as(user),
-            None => StageZero { code, limit_s, variables: Vec::new() }.run(),
+            Some((user, _)) => stage.run_as(user),
+            None => stage.run(),
         }?;
         let told = told.0.strip_suffix(b"end").context("stage 0 did not return")?;
         let pairs = told.split(|byte| *byte == 0).tuples();

@@ -210,6 +210,15 @@ pub struct Detail {
     pub history: Vec<Step>,
 }
 
+/// A job as the site took it, without its environment.
+#[derive(Serialize, Deserialize)]
+pub struct Described {
+    pub description: Description,
+    /// The Unix account.
+    pub user: String,
+    pub delegation: Option<String>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Step {
     pub time: Time,

@@ -2,6 +2,7 @@
 //! same commands work whether the site is a control directory or lies behind a connection.
 
 mod api;
+mod api_delegation;
 mod api_gres;
 mod api_status;
 mod crowd;
@@ -17,6 +18,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub use api::*;
+pub use api_delegation::*;
 pub use api_gres::*;
 pub use api_status::*;
 pub use crowd::{Crowd, SHORT_REQUEST, Seat, parse_request};
@@ -132,10 +134,21 @@ operations! {
     /// Begins a listing of what a job or task has left that has ended, and gives its first page.
     ListFiles list_files(id: JobId) -> FilePage;
     NextFiles next_files() -> FilePage;
-    /// Up to 1 MiB of a file in that listing.
+    /// Up to 1 MiB of such a file. The job need not have ended.
     ReadFile read_file(id: JobId, name: Bytes, offset: u64) -> Piece;
     /// Part of an input that a job waits to be given. Its parts come in order, on one connection.
     Upload upload(job: u64, part: Upload) -> ();
+    /// A file or directory of a job in any state, and then what the directory holds.
+    Browse browse(id: JobId, name: Bytes) -> Vec<FileRow>;
+    RemoveFile remove_file(id: JobId, name: Bytes) -> ();
+    Describe describe(job: u64) -> Box<Described>;
+    /// The first step in delegating a proxy, or with an id in renewing one.
+    RequestProxy request_proxy(id: Option<String>) -> ProxyRequest;
+    /// With no id, a token becomes a new delegation. Jobs that use one that is renewed get the new.
+    Delegate delegate(id: Option<String>, credential: Credential) -> Delegation;
+    /// The caller's own, or the one with that id.
+    Delegations delegations(id: Option<String>) -> Vec<Delegation>;
+    Undelegate undelegate(id: String) -> ();
     /// Adds to the jobs that `progress` reports on.
     Watch watch(ids: Vec<JobId>) -> ();
     /// Waits a while for news of watched jobs. One that has ended or vanished is told of once.

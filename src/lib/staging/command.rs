@@ -88,6 +88,7 @@ impl Foreign {
         let Some((name, arguments)) = words.split_first() else {
             return Err(Trouble::permanent(self.lacks(key)));
         };
+        context.errand.confinement.iter().try_for_each(|it| it.check_host(&self.url))?;
         let program =
             if name.contains('/') { context.setting.root.join(name) } else { name.into() };
         let mut command = Command::new(&program);

@@ -116,6 +116,11 @@ impl Context {
         self.variable(name).map(PathBuf::from)
     }
 
+    /// For any local file that a transfer would read or write.
+    pub fn may_reach(&self, path: &Path) -> anyhow::Result<()> {
+        self.errand.confinement.as_ref().map_or(Ok(()), |it| it.check_path(path))
+    }
+
     pub fn log(&self, line: impl AsRef<str>) {
         (self.errand.log)(&printable(line.as_ref()));
     }

@@ -185,6 +185,9 @@ pub fn plan(context: &Context, outputs: &[Output], succeeded: bool) -> (Vec<Parc
                     ));
                 };
                 if output.list {
+                    context
+                        .may_reach(&directory.join(&name))
+                        .with_context(|| output.name.to_string())?;
                     waiting.extend(read_list(directory, &output)?.into_iter().rev());
                 } else if let Some(target) = &output.target {
                     let mut target = Place::parse(target, context.config())?;
@@ -247,9 +250,11 @@ impl Parcel {
     /// A directory gives what is in it.
     pub fn deliver(&mut self, context: &Context, meter: &Meter) -> Tried<Option<Vec<Parcel>>> {
         let path = context.directory().join(&self.name);
-        let sent = match path.is_dir() {
-            true => self.unpack(context, &path).map(Some),
-            false => self.send(context, &path, meter).map(|()| None),
+        let target = if let Place::Local(it) = &self.target { it } else { &path };
+        let sent = match context.may_reach(&path).and_then(|()| context.may_reach(target)) {
+            Err(error) => Err(error.into()),
+            Ok(()) if path.is_dir() => self.unpack(context, &path).map(Some),
+            Ok(()) => self.send(context, &path, meter).map(|()| None),
         };
         sent.map_err(|it| {
             it.within(format_args!("cannot deliver {} to {}", self.name.display(), self.target))
@@ -270,7 +275,9 @@ impl Parcel {
                         ..self.clone()
                     });
                 }
-                Place::Local(path) => local::make_directories(context, path)?,
+                Place::Local(path) => {
+                    context.may_reach(path).and_then(|()| local::make_directories(context, path))?
+                }
                 Place::Web { url, is_dav: true } => dav::make_collection(context, url)?,
                 // The others have no empty directories.
                 _ => {}

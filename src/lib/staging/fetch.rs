@@ -44,6 +44,7 @@ pub struct Wanted {
     pub expected: Expected,
     executable: bool,
     pub optional: bool,
+    is_upload: bool,
     caching: Caching,
     waits_since: Option<Instant>,
     /// Nothing of it can be here yet.
@@ -77,6 +78,7 @@ pub fn plan(context: &Context, inputs: &[Input]) -> Tried<Vec<Wanted>> {
             expected: Expected { size: input.size, checksum: input.checksum.clone() },
             executable: input.executable,
             optional: input.optional,
+            is_upload: input.upload,
             caching: input.cache,
             waits_since: None,
             is_first,
@@ -128,6 +130,14 @@ pub fn finish(context: &Context) -> Result<()> {
 impl Wanted {
     /// Tries each source in turn. A directory gives what is in it.
     pub fn fetch(&mut self, context: &Context, meter: &Meter) -> Tried<Option<Vec<Wanted>>> {
+        if let ([Place::Local(path)], Some(confinement)) =
+            (&self.sources[..], &context.errand.confinement)
+            && self.is_upload
+            && !path.exists()
+        {
+            let waited = self.waits_since.get_or_insert_with(Instant::now).elapsed();
+            return Err(confinement.awaiting_upload(waited).within(self.name.display()));
+        }
         let (mut passing, mut wait, mut index) = (Vec::new(), None, 0);
         while let Some(source) = self.sources.get(index) {
             let trouble = match self.fetch_from(context, source, meter) {
@@ -178,6 +188,10 @@ impl Wanted {
         meter: &Meter,
     ) -> Tried<Option<Vec<Wanted>>> {
         let path = context.directory().join(&self.name);
+        if let Place::Local(source) = source {
+            context.may_reach(source)?;
+        }
+        context.may_reach(&path)?;
         if source.is_directory()
             && let Some(names) = self.list(context, source)?
         {
@@ -214,7 +228,7 @@ impl Wanted {
             (Place::S3(object), _) => Some(Remote::S3(object.locate(context)?.into())),
             (Place::Command(foreign), _) => Some(Remote::Command(foreign)),
         };
-        let mut origin = source.to_string();
+        let mut origin = if self.is_upload { "its submitter".into() } else { source.to_string() };
         if let Some(remote) = remote {
             let cache = context.setting.cache.as_ref().filter(|cache| {
                 self.caching != Caching::No

@@ -135,6 +135,9 @@ pub fn walk(context: &Context, root: &Path) -> Tried<Vec<(PathBuf, Metadata)>> {
                 continue;
             }
         };
+        if metadata.is_dir() {
+            context.may_reach(&path)?;
+        }
         if metadata.is_file() || metadata.is_dir() {
             let name = path.strip_prefix(root).unwrap_or(&path);
             found.pop_if(|last| last.1.is_dir() && name.starts_with(&last.0));

@@ -7,6 +7,7 @@
 mod cache;
 mod command;
 mod compare;
+mod confinement;
 mod context;
 mod credentials;
 mod dav;
@@ -36,6 +37,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use cache::Cache;
+pub use confinement::Confinement;
 pub use context::Mandate;
 pub use mover::Mover;
 pub use porter::{Assignment, Report, Setback};
@@ -56,6 +58,8 @@ pub struct Errand {
     pub directory: PathBuf,
     /// The job's `NAME=value` entries, for credentials.
     pub environment: Vec<Bytes>,
+    /// Of a job that came through the gateway.
+    pub confinement: Option<Confinement>,
     pub umask: u32,
     pub work: Work,
     pub log: Log,
@@ -94,7 +98,7 @@ pub fn credential_variables(description: &Description) -> &'static [&'static str
 
 /// Refuses sources and targets that nothing can handle.
 pub fn check(config: &Config, description: &Description) -> Result<()> {
-    for input in &description.inputs {
+    for input in description.inputs.iter().filter(|it| !it.upload) {
         for source in [&input.source].into_iter().chain(&input.replicas) {
             if let Place::Command(it) = Place::parse(source, &config.staging)? {
                 ensure!(!it.scheme.get.is_empty(), "{}", it.lacks("get"));

@@ -214,7 +214,7 @@ impl Running {
         let seconds = until.saturating_duration_since(Instant::now()).as_secs_f64().ceil();
         let words = printable(&trouble.message);
         Some(match trouble.kind {
-            Kind::Busy => words.into(),
+            Kind::Busy | Kind::Awaited(_) => words.into(),
             _ => format!("retries in {}: {words}", units::show_seconds(seconds as u64)),
         })
     }
@@ -513,6 +513,7 @@ impl Transfer {
                 self.looks += 1;
                 Duration::from_millis(10 * u64::from(self.looks.min(100)))
             }
+            Kind::Awaited(wait) => wait.min(Duration::from_secs(5)),
             Kind::NoRoom if self.cramped < MAX_WAIT_FOR_ROOM => {
                 // Each look costs the source a request.
                 let wait = self.cramped.clamp(Duration::from_secs(1), Duration::from_secs(60));

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
-use super::{Errand, Failure, Log, Mover, Work, deliver, local};
+use super::{Confinement, Errand, Failure, Log, Mover, Work, deliver, local};
 use crate::job::{Bytes, JobId, Output, check_distinct};
 use crate::sys::files::{self, PathContext};
 
@@ -28,6 +28,7 @@ pub struct Assignment {
     pub priority: i32,
     pub directory: Bytes,
     pub environment: Vec<Bytes>,
+    pub confinement: Option<Confinement>,
     pub umask: u32,
     pub work: Work,
     /// The attempt that the directory is first made ready for.
@@ -52,8 +53,17 @@ impl From<&anyhow::Error> for Setback {
 impl Mover {
     /// `log` is held until nothing more is done for it, which may be after the report.
     pub fn carry_out(&self, assignment: Assignment, log: Log, report: Report) {
-        let Assignment { id, owner, priority, directory, environment, umask, work, attempt } =
-            assignment;
+        let Assignment {
+            id,
+            owner,
+            priority,
+            directory,
+            environment,
+            confinement,
+            umask,
+            work,
+            attempt,
+        } = assignment;
         let directory = directory.as_path().to_owned();
         let made = match &work {
             Work::Fetch(inputs) => {
@@ -85,7 +95,8 @@ impl Mover {
                 Setback { message, resumable: !is_jobs_fault }
             }));
         };
-        let errand = Errand { id, owner, priority, directory, environment, umask, work, log };
+        let errand =
+            Errand { id, owner, priority, directory, environment, confinement, umask, work, log };
         self.begin(errand, Box::new(done));
     }
 }

@@ -80,6 +80,7 @@ impl Rig {
     fn errand(&self, job: u64, work: Work) -> Errand {
         let log = self.log.clone();
         Errand {
+            confinement: None,
             id: JobId::whole(job),
             owner: "ann".into(),
             priority: 0,

@@ -13,6 +13,8 @@ pub enum Kind {
     Missing,
     /// Someone else is fetching it for the cache.
     Busy,
+    /// Its upload is late, with the wait until the next look.
+    Awaited(Duration),
     /// The job's disk is too full for now.
     NoRoom,
     Cancelled,

@@ -12,10 +12,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use ureq::tls::TlsConfig;
-use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{Connector, DefaultConnector};
 use ureq::{Agent, Error, SendBody, http};
 
+use super::confinement::{Guarded, Internal};
 use super::context::{Context, Setting, lock};
 use super::credentials;
 use super::progress::Meter;
@@ -59,7 +59,8 @@ fn tls(setting: &Setting) -> Result<TlsConfig> {
     Ok(setting.tls.get_or_init(|| tls).clone())
 }
 
-fn new_agent(setting: &Setting, is_secure: bool, limit: Option<Duration>) -> Result<Agent> {
+fn new_agent(context: &Context, is_secure: bool, limit: Option<Duration>) -> Result<Agent> {
+    let setting = &context.setting;
     let stall = Duration::from_secs(setting.config.stall_timeout.0);
     let config = net::client()
         .allow_non_standard_methods(true)
@@ -71,7 +72,7 @@ fn new_agent(setting: &Setting, is_secure: bool, limit: Option<Duration>) -> Res
         .timeout_per_write(Some(stall));
     let config = if is_secure { config.tls_config(tls(setting)?) } else { config };
     let connector = DefaultConnector::default().chain(EarlyRefusals);
-    Ok(Agent::with_parts(config.build(), connector, DefaultResolver::default()))
+    Ok(Agent::with_parts(config.build(), connector, Guarded(context.errand.confinement.clone())))
 }
 
 fn agent(context: &Context, is_secure: bool) -> Tried<Agent> {
@@ -79,7 +80,7 @@ fn agent(context: &Context, is_secure: bool) -> Tried<Agent> {
         return Ok(agent.clone());
     }
     // Made outside the lock, which a cancellation must not wait for.
-    let made = new_agent(&context.setting, is_secure, None)?;
+    let made = new_agent(context, is_secure, None)?;
     let mut agents = lock(&context.agents.0);
     context.go_on()?;
     Ok(agents[usize::from(is_secure)].get_or_insert(made).clone())
@@ -175,7 +176,7 @@ impl<'a> Request<'a> {
             request = request.header(name, value);
         }
         let agent = match self.is_tidying {
-            true => new_agent(&context.setting, url.is_secure, Some(TIDYING))?,
+            true => new_agent(context, url.is_secure, Some(TIDYING))?,
             false => agent(context, url.is_secure)?,
         };
         let waits = usize::from(!self.is_tidying);
@@ -220,6 +221,7 @@ pub fn trouble(error: Error) -> Trouble {
         Error::Http(_) | Error::BadUri(_) => {
             Trouble::permanent("the URL or a credential has characters that HTTP forbids")
         }
+        Error::Other(error) if error.is::<Internal>() => Trouble::permanent(error.to_string()),
         Error::HostNotFound => Trouble::permanent("there is no such host"),
         Error::Tls(_) | Error::Rustls(_) | Error::BodyExceedsLimit(_) => {
             Trouble::permanent(error.to_string())

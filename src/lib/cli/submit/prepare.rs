@@ -161,7 +161,7 @@ impl Preparer {
         }
         if job.sandboxed && job.script.is_none() {
             job.directory = Some(directory.into());
-            return Ok(sandbox::program(job));
+            return Ok(crate::describe::sandbox::program(job));
         }
         let runnable = match job.script.take() {
             Some(text) => copied(job.executable.as_path(), text.0)?,

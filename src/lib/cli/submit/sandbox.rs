@@ -1,28 +1,15 @@
 //! What a grid job leaves unsaid: its program and standard input are among its inputs, and its
 //! other streams among its outputs.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
+use crate::describe::sandbox::{input_for, is_on_the_node, keep_streams, plain};
 use crate::describe::{MAX_DESCRIPTION_BYTES, script};
-use crate::job::{Bytes, Description, Input, Output, When, check_name, is_url};
+use crate::job::{Description, Input, check_name, is_url};
 use crate::sys::files;
-
-/// The same for every way to write a name.
-fn plain(name: &Bytes) -> PathBuf {
-    name.as_path().components().filter(|part| *part != Component::CurDir).collect()
-}
-
-fn is_on_the_node(program: &Bytes) -> bool {
-    matches!(program.0[..], [b'/' | b'$', ..])
-}
-
-/// The input that a name of the job's is, or lies within.
-fn input_for<'a>(job: &'a Description, name: &Bytes) -> Option<&'a Input> {
-    job.inputs.iter().find(|file| plain(name).starts_with(plain(&file.name)))
-}
 
 /// A bare name that is none of the job's files may come with a runtime environment.
 fn comes_with_an_rte(job: &Description, here: &Path) -> bool {
@@ -100,41 +87,5 @@ pub fn declare_implied_files(job: &mut Description, here: &Path) -> Result<()> {
             }
         }
     }
-    for stream in job.stdout.iter().chain(&job.stderr).filter(|it| it.as_path().is_relative()) {
-        check_name(stream, false)?;
-        // What a pattern will stand for is not known yet, so the directory around it is kept.
-        let stream = plain(stream);
-        let fixed = stream.iter().take_while(|part| !part.as_encoded_bytes().contains(&b'%'));
-        let name = PathBuf::from_iter(fixed);
-        let keeps = |file: &Output| file.target.is_none() && name.starts_with(plain(&file.name));
-        if !job.outputs.iter().any(keeps) {
-            let name = if name.as_os_str().is_empty() { ".".into() } else { name.into() };
-            job.outputs.push(Output {
-                name,
-                optional: true,
-                when: When::Always,
-                ..Output::default()
-            });
-        }
-    }
-    Ok(())
-}
-
-/// The program as the node is to find it. One with a variable in it becomes the job's script.
-pub fn program(job: &mut Description) -> Option<Bytes> {
-    if !is_on_the_node(&job.executable) {
-        let own = Path::new(".").join(plain(&job.executable));
-        return input_for(job, &job.executable).map(|_| own.into());
-    }
-    if !job.executable.0.contains(&b'$') {
-        return Some(job.executable.clone());
-    }
-    let mut script = b"#!/bin/sh\nexec \"".to_vec();
-    for &byte in &job.executable.0 {
-        script.extend(b"\"\\`".contains(&byte).then_some(b'\\'));
-        script.push(byte);
-    }
-    script.extend(b"\" \"$@\"\n");
-    job.script = Some(Bytes(script));
-    None
+    keep_streams(job)
 }

@@ -102,7 +102,10 @@ const STAGING: &Elements<GridJob> = &[
     ("InputFile", Read(|it, e, to| it.add_input(e.gather(INPUT, to)?))),
     ("OutputFile", Read(output)),
     ("ClientDataPush", Ignored("local inputs are copied from where they are")),
-    ("DelegationID", Ignored(words::OWN_CREDENTIALS)),
+    (
+        "DelegationID",
+        Read(|it, e, to| set(&mut it.delegation, to.delegation((e.at, "DelegationID"), e.text())?)),
+    ),
 ];
 
 const INPUT: &Elements<Input> = &[
@@ -147,7 +150,8 @@ const PLACE: &Elements<Place> = &[
     ("UseIfSuccess", Read(|it, e, _| set(&mut it.unless_success, !truth(e.text())?))),
     ("UseIfFailure", Read(|it, e, _| set(&mut it.if_failure, truth(e.text())?))),
     ("UseIfCancel", Read(|it, e, _| set(&mut it.if_cancel, truth(e.text())?))),
-    ("DelegationID", Ignored(words::OWN_CREDENTIALS)),
+    // All of a job's transfers use the job's own.
+    ("DelegationID", Read(|_, e, to| to.delegation((e.at, "DelegationID"), e.text()).map(drop))),
 ];
 
 pub fn read(root: &Element, reading: &mut Reading) -> Result<()> {
@@ -159,8 +163,8 @@ pub fn read(root: &Element, reading: &mut Reading) -> Result<()> {
 }
 
 fn activity(element: &Element, reading: &mut Reading) -> Result<()> {
-    let job = element.gather(ACTIVITY, reading)?;
-    reading.add(element.at, job)
+    let job = element.gather(ACTIVITY, reading);
+    reading.add_outcome(element.at, job)
 }
 
 fn pair(element: &Element, reading: &mut Reading) -> Result<(String, String)> {

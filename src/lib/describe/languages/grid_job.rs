@@ -16,6 +16,7 @@ pub const ENDS: &[State] = &[State::Finished, State::Failed, State::Cancelled];
 #[derive(Default)]
 pub struct GridJob {
     pub job: Description,
+    pub delegation: Option<String>,
     pub slots: Option<u32>,
     pub slots_per_node: Option<u32>,
     pub cores_per_slot: Option<u32>,

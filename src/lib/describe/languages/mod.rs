@@ -17,13 +17,16 @@ mod xrsl;
 
 use std::io::{BufRead, Read};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::ZonedDateTime;
 
 use super::{BYTE_ORDER_MARK, MAX_DESCRIPTION_BYTES, json, script};
 use crate::job::Description;
 use reading::Reading;
+pub use xml::texts_of;
 
+/// Of the mistakes in posted jobs, how many are shown with their line.
+const MAX_SHOWN: usize = 20;
 const MAX_DEPTH: usize = 64;
 /// Words, lists or elements. Each takes many times the memory of its text.
 const MAX_ITEMS: u32 = 2_000_000;
@@ -33,6 +36,15 @@ pub struct Described {
     pub jobs: Vec<Description>,
     pub warnings: Vec<String>,
 }
+
+/// A job as ARC's interface receives it.
+pub struct Posted {
+    pub job: Description,
+    pub delegation: Option<String>,
+}
+
+/// Each with why it cannot be read, if it cannot.
+pub type Postings = Vec<Result<Posted>>;
 
 type Reader = fn(&str, &mut Reading) -> Result<()>;
 
@@ -49,11 +61,34 @@ pub fn read(mut input: impl BufRead, now: fn() -> ZonedDateTime) -> Result<Descr
         return Ok(Described { jobs, warnings: Vec::new() });
     };
     ensure!(head.len() <= MAX_DESCRIPTION_BYTES, "it is past the limit of 16 MiB");
+    let mut reading = Reading::new(now());
+    let text = apply(reader, bytes, &mut reading)?;
+    reading.conclude(&text)
+}
+
+/// With the warnings, which are for all the jobs.
+pub fn read_posted(bytes: &[u8], now: ZonedDateTime) -> Result<(Postings, Vec<String>)> {
+    ensure!(bytes.len() <= MAX_DESCRIPTION_BYTES, "it is past the limit of 16 MiB");
+    let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+    let reader = recognise(bytes.trim_ascii_start())?.context("it is neither xRSL nor ADL")?;
+    let mut reading = Reading::new(now);
+    reading.posted = Some(Vec::new());
+    let text = apply(reader, bytes, &mut reading)?;
+    let jobs = reading.posted.replace(Vec::new()).unwrap_or_default();
+    ensure!(!jobs.is_empty(), "it describes no job");
+    // Finding its line takes a pass over the text.
+    let mut shown = 0..MAX_SHOWN;
+    let mut show = |error| if shown.next().is_some() { mistake::show(error, &text) } else { error };
+    let jobs = jobs.into_iter().map(|job| job.map_err(&mut show));
+    Ok((jobs.collect(), reading.conclude(&text)?.warnings))
+}
+
+/// Gives the text as the reader saw it.
+fn apply(reader: Reader, bytes: &[u8], reading: &mut Reading) -> Result<String> {
     // A comment may be in any encoding. The readers refuse a value that is not UTF-8.
     let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace('\r', "\n");
-    let mut reading = Reading::new(now());
-    reader(&text, &mut reading).map_err(|error| mistake::show(error, &text))?;
-    reading.conclude(&text)
+    reader(&text, reading).map_err(|error| mistake::show(error, &text))?;
+    Ok(text)
 }
 
 /// None is JSON.

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use jiff::ZonedDateTime;
 
 use super::grid_job::GridJob;
-use super::{Described, mistake};
+use super::{Described, Posted, mistake};
 use crate::describe::MAX_DESCRIPTION_BYTES;
 use crate::job::Description;
 
@@ -16,6 +16,8 @@ const MAX_WARNINGS: usize = 100;
 
 pub struct Reading {
     pub now: ZonedDateTime,
+    /// Of a text that a client has posted to ARC's interface: what became of each job.
+    pub posted: Option<Vec<Result<Posted>>>,
     jobs: Vec<Description>,
     /// Where each subject first came up, and why it is ignored.
     ignored: HashMap<String, (usize, String)>,
@@ -26,13 +28,49 @@ pub struct Reading {
 impl Reading {
     pub fn new(now: ZonedDateTime) -> Reading {
         let (jobs, ignored, has_more_warnings) = Default::default();
-        Reading { now, jobs, ignored, has_more_warnings, allowance: MAX_DESCRIPTION_BYTES }
+        Reading {
+            now,
+            posted: None,
+            jobs,
+            ignored,
+            has_more_warnings,
+            allowance: MAX_DESCRIPTION_BYTES,
+        }
     }
 
     pub fn add(&mut self, at: usize, job: GridJob) -> Result<()> {
-        ensure!(self.jobs.len() < MAX_JOBS, "it is past the limit of {MAX_JOBS} jobs");
-        self.jobs.push(mistake::within(at, "the job that begins here", job.finish())?);
+        self.add_outcome(at, Ok(job))
+    }
+
+    /// One that is wrong spoils a file, but not the others that a client has posted with it.
+    pub fn add_outcome(&mut self, at: usize, job: Result<GridJob>) -> Result<()> {
+        let count = self.posted.as_ref().map_or(self.jobs.len(), Vec::len);
+        ensure!(count < MAX_JOBS, "it is past the limit of {MAX_JOBS} jobs");
+        let job = job.and_then(|mut job| {
+            let delegation = job.delegation.take();
+            Ok(Posted {
+                delegation,
+                job: mistake::within(at, "the job that begins here", job.finish())?,
+            })
+        });
+        match &mut self.posted {
+            Some(posted) => posted.push(job),
+            None => self.jobs.push(job?.job),
+        }
         Ok(())
+    }
+
+    /// Of a period in xRSL that names none. ARC's clients turn users' minutes into seconds.
+    pub fn bare_unit_s(&self) -> u64 {
+        if self.posted.is_some() { 1 } else { 60 }
+    }
+
+    /// The id of a delegation means something only to the site that it is posted to.
+    pub fn delegation(&mut self, (at, name): (usize, &str), id: &str) -> Result<Option<String>> {
+        if self.posted.is_none() {
+            self.ignore(at, name, super::vocabulary::OWN_CREDENTIALS)?;
+        }
+        Ok(Some(id.to_owned()).filter(|it| !it.is_empty()))
     }
 
     /// Each subject is reported once, however many jobs have it.
@@ -61,7 +99,7 @@ impl Reading {
     }
 
     pub fn conclude(self, text: &str) -> Result<Described> {
-        ensure!(!self.jobs.is_empty(), "it describes no job");
+        ensure!(!self.jobs.is_empty() || self.posted.is_some(), "it describes no job");
         let ordered = self.ignored.into_iter().map(|(subject, (at, rest))| (at, subject, rest));
         let warnings = ordered.sorted().map(|(at, subject, rest)| {
             format!("line {}: {subject} {rest}", mistake::line_and_column(text, at).0)

@@ -37,6 +37,12 @@ pub fn parse(text: &str) -> Result<Element> {
     element(document.map_err(|error| explain(&error, text, skipped))?.root_element(), skipped, 1)
 }
 
+/// Of each `item` below the root, the text of its `field`. The same limits hold as for a job.
+pub fn texts_of(text: &str, item: &str, field: &str) -> Result<Vec<String>> {
+    let root = parse(text)?;
+    root.children.iter().filter(|it| it.is(item)).map(|it| Ok(it.required(field)?.into())).collect()
+}
+
 fn explain(error: &roxmltree::Error, text: &str, skipped: usize) -> Error {
     use roxmltree::Error::{DtdDetected, NoRootNode, UnclosedRootNode, UnexpectedEndOfStream};
     let position = error.pos();

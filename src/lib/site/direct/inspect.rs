@@ -8,15 +8,15 @@ use super::{Direct, onlooker};
 use crate::control::{Scope, Stored, TASKS_PER_FILE};
 use crate::describe::streams::{Earlier, Streams};
 use crate::job::{Change, Event, Job, JobId, Span, State, Time};
-use crate::site::{Chunk, Detail, Reply, Step, Stream};
+use crate::site::{Absent, Chunk, Described, Detail, Reply, Step, Stream};
 
 const FAILED_RUNS_SHOWN: usize = 20;
 
 impl Direct {
-    fn stored(&mut self, id: JobId, scope: Scope) -> Result<Stored> {
+    pub(super) fn stored(&mut self, id: JobId, scope: Scope) -> Result<Stored> {
         self.record_spooled_results()?;
         let stored =
-            self.control.read_job(id.job, scope)?.ok_or_else(|| anyhow!(self.unknown(id)))?;
+            self.control.read_job(id.job, scope)?.ok_or_else(|| Absent(self.unknown(id)))?;
         anyhow::ensure!(
             stored.job.counts(id.span()).total() > 0,
             "no job {id}: job {} has no such task",
@@ -103,6 +103,16 @@ impl Direct {
         }))
     }
 
+    pub(in crate::site) fn describe(&mut self, job: u64) -> Result<Box<Described>> {
+        let accepted = self.stored(JobId::whole(job), Scope::NoTasks)?.accepted;
+        let (description, user) = (accepted.description, accepted.user);
+        Ok(Box::new(Described {
+            description,
+            user,
+            delegation: accepted.delegation.map(|it| it.id),
+        }))
+    }
+
     pub(in crate::site) fn read(
         &mut self,
         id: JobId,
@@ -138,7 +148,10 @@ impl Direct {
             _ if latest == 0 => Chunk::default(),
             _ => {
                 let paths = aside.map(Into::into).into_iter().chain([sink.path.clone()]).collect();
-                match self.read_as(&stored.accepted.user, Reading::Stream { paths, offset })? {
+                let (user, origin) = (&stored.accepted.user, &stored.accepted.origin);
+                let within =
+                    origin.as_ref().map(|_| self.control.work_directory(id.job, user).into());
+                match self.read_as(user, Reading::Stream { paths, within, offset })? {
                     Reply::Read(chunk) => chunk,
                     _ => bail!("the job's output was not read"),
                 }

@@ -4,8 +4,10 @@
 mod act;
 mod aftercare;
 mod bounds;
+mod delegations;
 mod gres;
 mod inspect;
+mod keys;
 mod labels;
 mod list;
 mod login;
@@ -25,6 +27,7 @@ mod shares;
 mod status;
 mod submit;
 mod uploads;
+mod visitors;
 mod watch;
 
 pub use reader::serve_reading;
@@ -60,6 +63,7 @@ pub struct Direct {
     listing: Option<list::Listing>,
     fetching: outputs::Fetching,
     reader: reader::Reader,
+    uploading: Option<uploads::Target>,
     watch: watch::Watch,
     /// The `gres run` that this connection stands for.
     run: Option<runs::Proxy>,
@@ -102,6 +106,7 @@ impl Direct {
             fetching: outputs::Fetching::default(),
             reader: reader::Reader::default(),
             watch,
+            uploading: None,
             run: None,
             reading: None,
             owes_upkeep: false,

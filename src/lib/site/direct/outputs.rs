@@ -1,4 +1,4 @@
-//! What an ended job has left to be fetched: its own directory, and its default output files.
+//! What a job has to be fetched: its own directory, and its default output files.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::Direct;
 use super::reader::Reading;
-use crate::job::{Bytes, Job, JobId};
-use crate::site::{FilePage, Piece, Reply};
+use crate::job::{Bytes, Job, JobId, Task};
+use crate::site::{Absent, FilePage, FileRow, Piece, Reply};
 
 #[derive(Default)]
 pub struct Fetching {
@@ -19,9 +19,10 @@ pub struct Fetching {
 
 impl Direct {
     /// The job's user and work directory.
-    fn ended_job(&mut self, id: JobId) -> Result<(Arc<str>, Bytes)> {
+    fn place_of(&mut self, id: JobId, must_have_ended: bool) -> Result<(Arc<str>, Bytes)> {
         let is_final = |job: &Job| {
-            job.number == id.job && job.task(id.task).is_some_and(|task| task.state.has_ended())
+            let will_do = |task: &Task| task.state.has_ended() || !must_have_ended;
+            job.number == id.job && job.task(id.task).is_some_and(will_do)
         };
         let job = match self.fetching.job.take().filter(is_final) {
             Some(same) => same,
@@ -31,7 +32,11 @@ impl Direct {
                 let job = job.ok_or_else(|| anyhow!(self.unknown(id)))?;
                 let task =
                     job.task(id.task).with_context(|| format!("{id} is not one job or task"))?;
-                ensure!(task.state.has_ended(), "job {id} is {}; wait for it to end", task.state);
+                ensure!(
+                    task.state.has_ended() || !must_have_ended,
+                    "job {id} is {}; wait for it to end",
+                    task.state
+                );
                 job
             }
         };
@@ -49,12 +54,26 @@ impl Direct {
 
     pub(in crate::site) fn list_files(&mut self, id: JobId) -> Result<FilePage> {
         let work;
-        (self.fetching.user, work) = self.ended_job(id)?;
+        (self.fetching.user, work) = self.place_of(id, true)?;
         self.page_of_files(Reading::List { work, id })
     }
 
     pub(in crate::site) fn next_files(&mut self) -> Result<FilePage> {
         self.page_of_files(Reading::Next)
+    }
+
+    pub(in crate::site) fn browse(&mut self, id: JobId, name: Bytes) -> Result<Vec<FileRow>> {
+        let (user, work) = self.place_of(id, false)?;
+        match self.read_as(&user, Reading::Browse { work, id, name: name.clone() })? {
+            Reply::Browse(rows) if !rows.is_empty() => Ok(rows),
+            _ => bail!(Absent(format!("job {id} has no file \"{name}\""))),
+        }
+    }
+
+    pub(in crate::site) fn remove_file(&mut self, id: JobId, name: Bytes) -> Result<()> {
+        self.browse(id, name.clone())?;
+        let (user, work) = self.place_of(id, false)?;
+        self.read_as(&user, Reading::Remove { work, id, name }).map(drop)
     }
 
     pub(in crate::site) fn read_file(
@@ -63,7 +82,7 @@ impl Direct {
         name: Bytes,
         offset: u64,
     ) -> Result<Piece> {
-        let (user, work) = self.ended_job(id)?;
+        let (user, work) = self.place_of(id, false)?;
         match self.read_as(&user, Reading::File { work, id, name, offset })? {
             Reply::ReadFile(piece) => Ok(piece),
             _ => bail!("the job's file was not read"),

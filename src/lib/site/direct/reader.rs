@@ -1,4 +1,4 @@
-//! Reading the files of a job, in this process or, in a shared site, in a deputy of its user.
+//! Reaching the files of a job, in this process or, in a shared site, in a deputy of its user.
 
 use std::fs::{self, File, Metadata};
 use std::io::{Read, Seek, SeekFrom};
@@ -14,12 +14,13 @@ use walkdir::WalkDir;
 use super::Direct;
 use crate::describe::streams;
 use crate::job::{Bytes, JobId, Time};
-use crate::site::{Chunk, FileKind, FilePage, FileRow, PIECE_BYTES, Piece, Reply};
+use crate::site::{Chunk, FileKind, FilePage, FileRow, PIECE_BYTES, Piece, Reply, Upload};
 use crate::sys::beneath;
 use crate::sys::channel::Channel;
 use crate::sys::deputy::{self, Duty};
 use crate::sys::files::{self, PathContext};
 
+const MAX_BROWSED: usize = 100_000;
 const PAGE_FILES: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -28,6 +29,8 @@ pub enum Reading {
     /// From the first of these that exists.
     Stream {
         paths: Vec<Bytes>,
+        /// Below this, no link is followed.
+        within: Option<Bytes>,
         offset: u64,
     },
     List {
@@ -41,11 +44,31 @@ pub enum Reading {
         name: Bytes,
         offset: u64,
     },
+    Browse {
+        work: Bytes,
+        id: JobId,
+        name: Bytes,
+    },
+    Remove {
+        work: Bytes,
+        id: JobId,
+        name: Bytes,
+    },
+    Upload {
+        work: Bytes,
+        part: Upload,
+    },
+    /// With no content, removes it.
+    Credential {
+        path: Bytes,
+        content: Option<Bytes>,
+    },
 }
 
 #[derive(Default)]
 pub struct Reader {
     rest: Option<Box<dyn Iterator<Item = Result<FileRow>>>>,
+    arriving: Option<tempfile::NamedTempFile>,
     deputy: Option<(String, Channel)>,
 }
 
@@ -80,9 +103,37 @@ pub fn serve_reading(asker: Channel) {
 impl Reader {
     fn read(&mut self, reading: Reading) -> Result<Reply> {
         Ok(match reading {
-            Reading::Stream { paths, offset } => {
+            Reading::Stream { paths, within, offset } => {
+                let read = |path: &Path| match within.filter(|it| path.starts_with(it.as_path())) {
+                    Some(root) => {
+                        let file =
+                            beneath::open(root.as_path(), path.strip_prefix(root.as_path())?);
+                        chunk_of(file.cannot("read", path)?, path, offset)
+                    }
+                    None => read_chunk(path, offset),
+                };
                 let path = paths.iter().map(Bytes::as_path).find(|it| it.exists());
-                Reply::Read(path.map(|it| read_chunk(it, offset)).transpose()?.unwrap_or_default())
+                Reply::Read(path.map(read).transpose()?.unwrap_or_default())
+            }
+            Reading::Browse { work, id, name } => {
+                Reply::Browse(Places::of(work, id).browse(&name)?)
+            }
+            Reading::Remove { work, id, name } => {
+                Reply::RemoveFile(Places::of(work, id).remove(&name)?)
+            }
+            Reading::Upload { work, part } => {
+                Reply::Upload(super::uploads::receive(&mut self.arriving, work.as_path(), part)?)
+            }
+            Reading::Credential { path, content: Some(content) } => {
+                let directory = files::parent(path.as_path());
+                if !directory.exists() {
+                    files::make_private_dirs(directory)?;
+                    directory.ancestors().skip(1).take(2).try_for_each(files::sync_directory)?;
+                }
+                Reply::Upload(files::replace_durably(path.as_path(), &content.0)?)
+            }
+            Reading::Credential { path, content: None } => {
+                Reply::Upload(files::remove_tree(path.as_path())?)
             }
             Reading::List { work, id } => {
                 self.rest = Some(Box::new(Places::of(work, id).list()?));
@@ -146,6 +197,44 @@ impl Places {
         Ok(streams.into_iter().chain(tree))
     }
 
+    /// Empty if there is nothing of that name.
+    fn browse(&self, name: &Bytes) -> Result<Vec<FileRow>> {
+        crate::job::check_name(name, true)?;
+        let name = crate::describe::sandbox::plain(name);
+        let path = self.own.join(&name);
+        let Some(file) = self.open(&path)? else {
+            // Its directory is made only when its inputs are fetched.
+            let (size, mode, modified) = (0, 0o700, crate::sys::now());
+            let top =
+                FileRow { name: Bytes::default(), kind: FileKind::Directory, size, mode, modified };
+            return Ok(Vec::from_iter(name.as_os_str().is_empty().then_some(top)));
+        };
+        let metadata = file.metadata().cannot("read", &path)?;
+        let mut rows = vec![row(&name, &metadata)];
+        let entries = metadata.is_dir().then(|| fs::read_dir(&path).cannot("list", &path));
+        for entry in entries.transpose()?.into_iter().flatten().flatten() {
+            ensure!(rows.len() <= MAX_BROWSED, "it holds over {MAX_BROWSED} files; use gm-get");
+            // A running job may have removed it since.
+            rows.extend(entry.metadata().map(|it| row(&name.join(entry.file_name()), &it)));
+        }
+        rows[1..].sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(rows)
+    }
+
+    /// A directory must be empty.
+    fn remove(&self, name: &Bytes) -> Result<()> {
+        use nix::unistd::{UnlinkatFlags, unlinkat};
+        crate::job::check_name(name, false)?;
+        let path = self.own.join(crate::describe::sandbox::plain(name));
+        let parent = self.open(files::parent(&path))?.with_context(|| format!("{name} is gone"))?;
+        let remove = |how| unlinkat(&parent, path.file_name().unwrap_or_default(), how);
+        let removed = match remove(UnlinkatFlags::NoRemoveDir) {
+            Err(nix::errno::Errno::EISDIR) => remove(UnlinkatFlags::RemoveDir),
+            other => other,
+        };
+        removed.with_context(|| format!("cannot remove {name}"))
+    }
+
     fn read(&self, name: &Bytes, offset: u64) -> Result<Piece> {
         crate::job::check_name(name, false)?;
         let stream = self.streams.iter().find(|(known, _)| known == name.as_path());
@@ -185,7 +274,14 @@ pub fn read_chunk(path: &Path, offset: u64) -> Result<Chunk> {
     let Some(file) = file.transpose().cannot("read", path)?.flatten() else {
         return Ok(Chunk::default());
     };
+    chunk_of(file, path, offset)
+}
+
+fn chunk_of(file: File, path: &Path, offset: u64) -> Result<Chunk> {
     let metadata = file.metadata().cannot("read", path)?;
+    if !metadata.is_file() {
+        return Ok(Chunk::default());
+    }
     let mut bytes = vec![0; metadata.len().saturating_sub(offset).min(PIECE_BYTES) as usize];
     let length = file.read_at(&mut bytes, offset).cannot("read", path)?;
     bytes.truncate(length);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Direct, bounds};
+use super::{Direct, bounds, visitors};
 use crate::access::{Person, Rights};
 use crate::config::Config;
 use crate::job::JobId;
@@ -73,6 +73,9 @@ impl Direct {
         if self.rights.person.is_administrator {
             return Ok(());
         }
+        if let Some(visit) = &self.caller.visit {
+            visitors::admit(visit, request)?;
+        }
         match request {
             Drain { .. } => self.rights.must_operate("draining or resuming a node"),
             Pause { .. } => self.rights.must_operate("pausing or resuming the site"),
@@ -81,11 +84,15 @@ impl Direct {
             Publish { audience: Audience::Operators, .. } => {
                 self.rights.must_operate("publishing what is private")
             }
-            Read { id, .. } | ListFiles { id } | ReadFile { id, .. } => {
+            Read { id, .. }
+            | ListFiles { id }
+            | ReadFile { id, .. }
+            | Browse { id, .. }
+            | RemoveFile { id, .. } => {
                 let owner = self.owner_of_visible(*id)?;
                 self.rights.must_control(id.job, &owner)
             }
-            Upload { job, .. } => {
+            Upload { job, .. } | Describe { job } => {
                 let owner = self.owner_of_visible(JobId::whole(*job))?;
                 self.rights.must_control(*job, &owner)
             }
@@ -114,7 +121,11 @@ impl Direct {
             | Configuration { .. }
             | ListPool { .. } => Ok(()),
             // These act for the caller alone, unless that is an operator.
-            Connection { .. }
+            RequestProxy { .. }
+            | Delegate { .. }
+            | Delegations { .. }
+            | Undelegate { .. }
+            | Connection { .. }
             | CheckRun { .. }
             | Book { .. }
             | EndRun { .. }

@@ -7,13 +7,13 @@ use itertools::Itertools;
 
 use super::bounds::{self, Copies};
 use super::pool::Requests;
-use super::{Direct, Settings, aftercare, labels, route};
+use super::{Direct, Settings, aftercare, labels, route, visitors};
 use crate::backend;
 use crate::config::{Backend, PrivateData};
 use crate::control::{Blob, Journal, View};
 use crate::job::{
-    Accepted, Bytes, Change, Condition, Description, Digest, Event, JobId, MAX_TASKS, Parent,
-    Tenancy,
+    Accepted, Bytes, Change, Condition, CredentialKind, Delegated, Description, Digest, Event,
+    JobId, MAX_TASKS, Parent, Tenancy,
 };
 use crate::rte;
 use crate::site::presence::Presence;
@@ -23,7 +23,7 @@ use crate::sys::{self, login};
 
 /// What a job with a clean environment still gets from its submitter, besides a plain `PATH`.
 const BASIC_VARIABLES: [&str; 4] = ["HOME", "USER", "LOGNAME", "SHELL"];
-const BASIC_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub(super) const BASIC_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// Reading this many jobs from the journal would slow a listing noticeably.
 const LARGE_SUBMISSION: u64 = 5000;
@@ -32,6 +32,10 @@ type EnvironmentKey = (bool, BTreeMap<String, Option<Bytes>>, Option<Bytes>, boo
 
 impl Direct {
     pub(in crate::site) fn submit(&mut self, submission: Submission) -> Result<Receipt> {
+        let key = self.key_of(&submission)?;
+        if let Some(jobs) = self.made_by(key)? {
+            return Ok(Receipt { jobs, warnings: Vec::new() });
+        }
         let settings = self.recent_settings.take().map_or_else(|| self.settings(), Ok)?;
         if let Some(estate) = self.control.estate() {
             estate.admit(&estate.charter()?, &Account::named(&self.caller.account)?)?;
@@ -45,12 +49,14 @@ impl Direct {
         {
             requests.warnings.extend(front_end_warning());
         }
-        let Submission { jobs, environment, umask, .. } = submission;
-        let accepted = self.accept(jobs, &environment, umask, &settings, &mut requests);
-        let (jobs, blobs) = match (accepted, &settings.warning) {
+        let Submission { jobs, environment, umask, delegation, .. } = submission;
+        let lent = delegation.map(|id| self.lend(id)).transpose()?;
+        let accepted = self.accept(jobs, &environment, umask, lent, &settings, &mut requests);
+        let (mut jobs, blobs) = match (accepted, &settings.warning) {
             (Err(error), Some(warning)) => bail!("{error:#} ({warning})"),
             (accepted, _) => accepted?,
         };
+        jobs.iter_mut().take(1).for_each(|first| first.key = key.map(Box::new));
         self.control.create()?;
         if jobs.iter().any(|job| job.description.lifetime_s.is_some()) {
             self.control.expect_lifetimes().context("nothing was submitted")?;
@@ -83,11 +89,15 @@ impl Direct {
     fn accept(
         &self,
         drafts: Vec<Draft>,
-        inherited: &[(Bytes, Bytes)],
+        sent: &[(Bytes, Bytes)],
         umask: u32,
+        lent: Option<(Delegated, Bytes)>,
         settings: &Settings,
         requests: &mut Requests,
     ) -> Result<(Vec<Accepted>, Vec<Blob>)> {
+        let is_visitor = self.caller.visit.is_some();
+        let basics = is_visitor.then(|| visitors::environment(&self.caller.account)).transpose()?;
+        let inherited = basics.as_deref().unwrap_or(sent);
         let queues = settings.config.queue.values();
         let wants_gpus = drafts.iter().any(|draft| draft.description.gpus.is_some())
             || queues.into_iter().any(|queue| queue.default_gpus.is_some());
@@ -106,11 +116,26 @@ impl Direct {
         let (several, mut jobs) = (drafts.len() > 1, Vec::with_capacity(drafts.len()));
         let mut rtes = rte::Preparer::new(&settings.config, self.control.root());
         rtes.submitter = self.control.estate().map(|_| (self.caller.account.as_str(), inherited));
+        // Or a script would take the account's own for the visitor's.
+        let kinds =
+            [CredentialKind::Proxy, CredentialKind::Token].into_iter().filter(|_| is_visitor);
+        rtes.credentials.extend(kinds.map(|kind| (kind.variable().into(), "/dev/null".into())));
+        rtes.credentials
+            .extend(lent.iter().map(|(it, path)| (it.kind.variable().into(), path.clone())));
         let holder = self.label_holder(&settings.config)?;
         for Draft { mut description, mut program, mut remote_directory } in drafts {
             let (mut rte, mut tenancy) = (None, Tenancy::default());
+            let patterned = is_visitor && !description.sandboxed;
             let mut check = || {
+                if is_visitor {
+                    remote_directory = None;
+                    visitors::confine(&mut description, sent, config)?;
+                }
                 description.validate()?;
+                ensure!(
+                    is_visitor || description.inputs.iter().all(|it| !it.upload),
+                    "only a job that comes through the gateway can have inputs to upload"
+                );
                 crate::staging::check(&settings.config, &description)?;
                 // Stage 0 is told the account, and may change or clear it.
                 description.account =
@@ -147,11 +172,19 @@ impl Direct {
                 let is_limited = queues.iter().any(|queue| queue.allowed_rtes.is_some());
                 keep_credentials(&mut description, inherited, is_limited);
                 description.clean_environment |= is_limited;
+                if let Some((it, path)) = &lent {
+                    description
+                        .environment
+                        .entry(it.kind.variable().into())
+                        .or_insert(Some(path.clone()));
+                }
                 if is_limited || !claim.is_for(&description.executable) {
                     program = None;
+                } else if is_visitor {
+                    program = visitors::program(&mut description, &queues, rte.is_some())?;
                 }
                 // A script may have moved it to such a queue.
-                if rte.is_some() && queues.iter().any(|queue| queue.is_apart()) {
+                if (is_visitor || rte.is_some()) && queues.iter().any(|queue| queue.is_apart()) {
                     remote_directory.get_or_insert_default();
                 }
                 make_array_of_lines(&mut description)?;
@@ -197,6 +230,9 @@ impl Direct {
                 rte,
                 tenancy,
                 origin: self.caller.visit.as_ref().map(|it| it.origin.clone().into()),
+                patterned,
+                delegation: lent.as_ref().map(|it| it.0.clone().into()),
+                key: None,
                 description,
             };
             if is_bounded {
@@ -211,6 +247,10 @@ impl Direct {
     fn commit(&self, jobs: Vec<Accepted>, blobs: Vec<Blob>) -> Result<std::ops::Range<u64>> {
         let mut journal = Journal::open(&self.control)?;
         let mut locked = journal.lock()?;
+        // Two of them may have come at once.
+        if let Some(made) = self.made_by(jobs.first().and_then(|it| it.key.as_deref().copied()))? {
+            return Ok(made);
+        }
         locked.ensure_room(jobs.len() as u64, 0)?;
         let (first, now) = (locked.head().next_job, sys::now());
         let numbers = first..first + jobs.len() as u64;

@@ -1,4 +1,5 @@
-//! What the attributes of xRSL mean, in the dialect that users write: bare periods are minutes.
+//! What the attributes of xRSL mean. Bare periods are minutes as users write it, and seconds
+//! as clients post it.
 
 mod syntax;
 
@@ -47,11 +48,11 @@ const ATTRIBUTES: &Vocabulary<Job, Relation> = &[
     ("cache", Read(|it, r, _| set(&mut it.cache, places::caching(r.text()?)?))),
     (
         "wallTime maxWallTime maxTime",
-        Read(|it, r, _| set(&mut it.grid.job.wall_time_s, r.period()?)),
+        Read(|it, r, to| set(&mut it.grid.job.wall_time_s, r.period(to)?)),
     ),
-    ("cpuTime maxCpuTime", Read(|it, r, _| set(&mut it.grid.job.cpu_time_s, r.period()?))),
-    ("gridTime", Read(|it, r, _| set(&mut it.grid_time_s, r.period()?))),
-    ("lifeTime", Read(|it, r, _| set(&mut it.grid.job.lifetime_s, r.period()?))),
+    ("cpuTime maxCpuTime", Read(|it, r, to| set(&mut it.grid.job.cpu_time_s, r.period(to)?))),
+    ("gridTime", Read(|it, r, to| set(&mut it.grid_time_s, r.period(to)?))),
+    ("lifeTime", Read(|it, r, to| set(&mut it.grid.job.lifetime_s, r.period(to)?))),
     ("benchmarks", Read(benchmarks)),
     ("memory maxMemory minMemory", Read(memory)),
     ("count", Read(|it, r, _| set(&mut it.grid.slots, values::count(r.text()?)?))),
@@ -75,7 +76,13 @@ const ATTRIBUTES: &Vocabulary<Job, Relation> = &[
     ("disk", Ignored(words::NO_DISK)),
     ("acl", Ignored(words::NOT_SHARED)),
     ("jobReport", Ignored(words::NO_REPORT)),
-    ("credentialServer delegationId", Ignored(words::OWN_CREDENTIALS)),
+    ("credentialServer", Ignored(words::OWN_CREDENTIALS)),
+    (
+        "delegationId",
+        Read(|it, r, to| {
+            set(&mut it.grid.delegation, to.delegation((r.at, "delegationId"), r.text()?)?)
+        }),
+    ),
     ("ftpThreads", Ignored("the site decides how many transfers run at once")),
     (
         "architecture opsys middleware nodeAccess cluster resourceManagerContact",
@@ -93,14 +100,17 @@ const ATTRIBUTES: &Vocabulary<Job, Relation> = &[
     ("fileStageIn fileStageInShared fileStageOut", Refused("use inputFiles and outputFiles")),
     ("directory", Refused("the job runs in a directory of its own")),
     ("libraryPath", Refused("set LD_LIBRARY_PATH in environment")),
-    ("action", Refused("a client has rewritten this for ARC's server; submit the original")),
+    ("action", Read(action)),
 ];
 
 pub fn read(text: &str, reading: &mut Reading) -> Result<()> {
-    syntax::parse(text, reading, job)
+    syntax::parse(text, reading, |start, relations, reading| {
+        let job = job(start, relations, reading);
+        reading.add_outcome(start, job)
+    })
 }
 
-fn job(start: usize, relations: &[Relation], reading: &mut Reading) -> Result<()> {
+fn job(start: usize, relations: &[Relation], reading: &mut Reading) -> Result<GridJob> {
     let (mut job, mut seen) = (Job::default(), HashSet::new());
     for relation @ Relation { at, name, operator, .. } in relations {
         let among = |names: &'static str| names.split(' ').find(|it| same(it, name));
@@ -125,7 +135,7 @@ fn job(start: usize, relations: &[Relation], reading: &mut Reading) -> Result<()
     for (name, settle) in SETTLED_LAST {
         mistake::within(blamed(name), name, settle(&mut job))?;
     }
-    reading.add(start, job.grid)
+    Ok(job.grid)
 }
 
 type Settle = fn(&mut Job) -> Result<()>;
@@ -211,8 +221,8 @@ impl Relation {
     }
 
     /// `(wallTime=2 hours)` has only one meaning, even without its quotes.
-    fn period(&self) -> Result<u64> {
-        values::period(&texts(&self.values)?.join(" "), 60)
+    fn period(&self, reading: &Reading) -> Result<u64> {
+        values::period(&texts(&self.values)?.join(" "), reading.bare_unit_s())
     }
 
     fn each_list(&self, mut read: impl FnMut(usize, &[&str]) -> Result<()>) -> Result<()> {
@@ -221,6 +231,11 @@ impl Relation {
             Value::Text(text) => bail!("it takes lists in brackets, not {text:.100?}"),
         })
     }
+}
+
+fn action(_: &mut Job, relation: &Relation, reading: &mut Reading) -> Result<()> {
+    let why = "action cannot be honoured: a client has rewritten this for ARC's server; submit the original";
+    if reading.posted.is_some() { Ok(()) } else { Err(mistake::at(relation.at, why)) }
 }
 
 fn arguments(it: &mut Job, relation: &Relation, _: &mut Reading) -> Result<()> {
@@ -279,7 +294,7 @@ fn benchmarks(it: &mut Job, relation: &Relation, reading: &mut Reading) -> Resul
     let mut first = None;
     relation.each_list(|_, items| {
         let [_, _, period] = items else { bail!("write each as (NAME value period)") };
-        first.get_or_insert(values::period(period, 60)?);
+        first.get_or_insert(values::period(period, reading.bare_unit_s())?);
         Ok(())
     })?;
     reading.warn_with(relation.at, "benchmarks", || "gives a CPU time that is not scaled".into());
