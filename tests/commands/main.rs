@@ -17,6 +17,7 @@ mod dependencies;
 mod divided_host;
 mod example_backend;
 mod fetching;
+mod gateway_publishing;
 mod import;
 mod info_formats;
 mod job_scripts;

@@ -1,7 +1,7 @@
 //! `infoprovider`.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum, ValueHint};
@@ -12,16 +12,17 @@ use super::output::Console;
 use super::{Place, Usage};
 use crate::info::registry::{self, Listing};
 use crate::info::{formats, output, page};
+use crate::net::Location;
 use crate::site::{self, Audience};
-use crate::sys;
 use crate::sys::estate::Estate;
+use crate::sys::{self, files};
 
 /// Publish the state of the site, or of all sites in a registry
 ///
 /// It is made for cron. It starts no manager and needs none, marks a batch system that does not
 /// answer within the timeout of [info] in gridmill.toml, and says nothing when all goes well. A
-/// registry is a directory in which each site keeps a record. One that is broken or has expired is
-/// reported and left out.
+/// registry is a directory, or a gateway's address, where each site keeps a record. One that is
+/// broken or has expired is reported and left out.
 ///
 /// With private_data in gridmill.toml, a run that writes a file or a registry publishes only what
 /// a stranger may see, and any other run what you may see.
@@ -36,11 +37,15 @@ pub struct Arguments {
     output: Vec<PathBuf>,
     /// Put the site's record in these registries, or in those of gridmill.toml; prints nothing
     /// unless a format is asked for
-    #[arg(long, value_name = "DIR", num_args = 0.., value_hint = ValueHint::DirPath)]
+    #[arg(long, value_name = "DIR|URL", num_args = 0.., value_hint = ValueHint::DirPath)]
     register: Option<Vec<PathBuf>>,
     /// Publish all the sites of this registry, and not this one
-    #[arg(long, value_name = "DIR", conflicts_with = "register", value_hint = ValueHint::DirPath)]
+    #[arg(long, value_name = "DIR|URL", conflicts_with = "register", value_hint = ValueHint::DirPath)]
     registry: Option<PathBuf>,
+    /// Take the token of a gateway from this file, which has an address on each line [default:
+    /// with --register, the cluster_token_file of gridmill.toml]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    token_file: Option<PathBuf>,
     /// Put what private_data hides into files and registries too; for operators
     #[arg(long, conflicts_with = "registry")]
     with_private: bool,
@@ -89,8 +94,16 @@ impl Format {
 
 impl super::Parse for Arguments {}
 
+fn locate(text: &Path, token_file: Option<&Path>) -> Result<Location> {
+    match Location::parse(text)? {
+        Location::Gateway(address) => address.completed(token_file).map(Location::Gateway),
+        directory => Ok(directory),
+    }
+}
+
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
-    let Arguments { mut format, output, register, registry, with_private, json, place } = arguments;
+    let Arguments { mut format, output, register, registry, token_file, with_private, json, place } =
+        arguments;
     if format.is_empty() && (json || register.is_none() || !output.is_empty()) {
         format.push(Format::Json);
     }
@@ -98,13 +111,16 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     ensure!(is_paired, Usage("give one --output for each --format".into()));
     let twice = "one file cannot be the --output of two formats";
     ensure!(output.iter().all_unique(), Usage(twice.into()));
-    for path in registry.iter().chain(register.iter().flatten()) {
-        let is_url = path.to_string_lossy().contains("://");
-        ensure!(!is_url, Usage(format!("{}: a registry is a directory", path.display())));
+    for text in registry.iter().chain(register.iter().flatten()) {
+        Location::parse(text).map_err(|error| Usage(format!("{error:#}")))?;
     }
+    ensure!(
+        token_file.is_none() || registry.is_some() || register.is_some(),
+        Usage("--token-file needs --register or --registry".into())
+    );
     let began = sys::now();
     let listing = match &registry {
-        Some(directory) => registry::read(directory, began)?,
+        Some(text) => registry::read(&locate(text, token_file.as_deref())?, None, began)?,
         None => {
             let is_kept = register.is_some() || output.iter().any(|it| it.as_os_str() != "-");
             let audience = match (with_private, is_kept) {
@@ -116,14 +132,20 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
             let mut publication = *site::open(&path)?.publish(register.is_some(), audience)?;
             // The site's account must not choose where root writes.
             if let Some(estate) = Estate::at(&path).filter(|_| geteuid().is_root()) {
-                let named = estate.config()?.info.registries;
-                publication.registries = named.iter().map(|it| estate.control().join(it)).collect();
+                let (config, file) = (estate.config()?, estate.config_path());
+                publication.registries = config.info.registries_from(&estate.control());
+                publication.token_file =
+                    config.cluster_token_file.map(|it| files::parent(&file).join(it));
             }
             let named = register.map(|it| if it.is_empty() { publication.registries } else { it });
             let none = "name a registry, or set registries in [info] of gridmill.toml";
             ensure!(named.as_ref().is_none_or(|it| !it.is_empty()), Usage(none.into()));
-            for directory in named.into_iter().flatten() {
-                if let Err(error) = registry::register(&directory, &publication.record) {
+            let token_file = token_file.or(publication.token_file);
+            for text in named.into_iter().flatten() {
+                let location = locate(&text, token_file.as_deref());
+                if let Err(error) =
+                    location.and_then(|it| registry::register(&it, &publication.record))
+                {
                     console.complain(format_args!("{error:#}"));
                 }
             }

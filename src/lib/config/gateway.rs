@@ -45,6 +45,18 @@ pub struct Gateway {
     pub deny: People,
     /// A mapping that comes before all others.
     pub grid_mapfile: Option<PathBuf>,
+    /// What needs no credentials.
+    pub public: Vec<Published>,
+    /// The clusters that may declare, set and feed the pool's resources, and release others.
+    pub pool_operators: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Published {
+    Monitor,
+    Metrics,
+    Registry,
 }
 
 impl Default for Gateway {
@@ -69,6 +81,8 @@ impl Default for Gateway {
             allow: None,
             deny: People::default(),
             grid_mapfile: None,
+            public: Vec::new(),
+            pool_operators: Vec::new(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! `[info]`: what a site says of itself that it cannot find out.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -65,6 +66,12 @@ pub fn check_benchmarks(benchmarks: &Benchmarks) -> Result<()> {
 }
 
 impl Info {
+    /// Addresses as they are, and paths as seen from `base`.
+    pub fn registries_from(&self, base: &Path) -> Vec<PathBuf> {
+        let resolve = |it: &String| if super::is_url(it) { it.into() } else { base.join(it) };
+        self.registries.iter().map(resolve).collect()
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
         ensure!(self.validity.0 > 0, "validity must be at least 1s");
         ensure!(self.timeout.0 > 0, "timeout must be at least 1s");
@@ -73,10 +80,9 @@ impl Info {
             ensure!(is_url, "endpoints: {endpoint:.200?} is not a URL");
         }
         for registry in &self.registries {
-            let is_path = !registry.is_empty() && !registry.contains("://");
             ensure!(
-                is_path && !registry.starts_with('~'),
-                "registries: {registry:.200?} must name a directory by its path, with no ~"
+                !registry.is_empty() && !registry.starts_with('~'),
+                "registries: each is a gateway's address, or a directory's path with no ~"
             );
         }
         check_benchmarks(&self.benchmarks)

@@ -9,6 +9,7 @@ mod gateway;
 mod info;
 mod issuer;
 mod limit;
+mod location;
 mod mapfile;
 mod mapping;
 mod mcs;
@@ -37,10 +38,11 @@ pub use batch::{Backend, MemoryPer, MemoryUnit, Rate};
 pub use charter::Charter;
 pub use export::{Export, PathType, RecordFormat};
 pub use fair::{FairShare, UserLimits};
-pub use gateway::Gateway;
+pub use gateway::{Gateway, Published};
 pub use info::{Benchmarks, Info};
 pub use issuer::Issuer;
 pub use limit::{Consumers, Limit};
+pub use location::{is_url, without_tokens};
 pub use mapfile::{MapLine, Mapfile, canonical, is_account};
 pub use mapping::{Mapping, UserPool};
 pub use mcs::{Mcs, McsParameters, McsPlugin, McsSelect, PrivateData};
@@ -76,6 +78,8 @@ pub struct Config {
     pub mail: Mail,
     /// Where shared resources are booked, if not in the control directory.
     pub pool: Option<PathBuf>,
+    /// The addresses, with their tokens, of the gateways that `pool` and `registries` name.
+    pub cluster_token_file: Option<PathBuf>,
     /// Where ELIM scripts are found by their names, if not in the pool's directory.
     pub elim_dir: Option<PathBuf>,
     /// An `lsb.globalpolicies`, besides the one in the pool's directory.
@@ -135,6 +139,7 @@ impl Default for Config {
             hook: Hook::default(),
             mail: Mail::default(),
             pool: None,
+            cluster_token_file: None,
             elim_dir: None,
             policy_file: None,
             rte_dirs: None,
@@ -195,7 +200,8 @@ fn parse_toml<T: serde::de::DeserializeOwned>(text: &str, origin: &str) -> Resul
         let message = reword_unknown_key(message).unwrap_or_else(|| message.to_owned());
         let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
         let number = before.matches('\n').count();
-        let line = printable(text.lines().nth(number).unwrap_or_default().trim());
+        let line = without_tokens(text.lines().nth(number).unwrap_or_default().trim());
+        let (message, line) = (without_tokens(&message), printable(&line));
         anyhow!("{origin}, line {}: {message}\n    {line:.200}", number + 1)
     })
 }
@@ -243,8 +249,9 @@ impl Config {
         ensure!(self.rte_timeout.0 > 0, "rte_timeout must be at least 1s");
         ensure!(self.fair_share.half_life.0 > 0, "[fair_share]: half_life must be at least 1s");
         let scripts = self.resource.values().map(|resource| &resource.script);
-        let paths = [&self.pool, &self.elim_dir, &self.policy_file].into_iter().chain(scripts);
-        for path in paths.flatten().chain(self.rte_dirs.iter().flatten()) {
+        let paths = [&self.pool, &self.cluster_token_file, &self.elim_dir, &self.policy_file];
+        for path in paths.into_iter().chain(scripts).flatten().chain(self.rte_dirs.iter().flatten())
+        {
             ensure!(
                 !path.starts_with("~"),
                 "{}: write the home directory out, not as ~",

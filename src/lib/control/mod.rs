@@ -54,6 +54,7 @@ pub use usage::{Damage, Month, UsageRecord};
 pub use work::serve_removal;
 
 use crate::config::Config;
+use crate::net::Address;
 use crate::sys::estate::{self, Estate};
 use crate::sys::files::{self, PathContext};
 use crate::sys::host;
@@ -273,14 +274,21 @@ impl Control {
         /// A shared site's manager needs it for every request.
         static LAST: Mutex<Option<(String, Config)>> = Mutex::new(None);
         let origin = self.config_path().to_string_lossy().into_owned();
+        let parse = || {
+            let config = Config::parse(text, &origin)?;
+            for (key, address) in config.addresses() {
+                address.parse::<Address>().with_context(|| format!("{origin}: {key}"))?;
+            }
+            Ok(config)
+        };
         if self.estate().is_none() {
-            return Config::parse(text, &origin);
+            return parse();
         }
         let last = || LAST.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, config)) = last().as_ref().filter(|it| it.0 == text) {
             return Ok(config.clone());
         }
-        let config = Config::parse(text, &origin)?;
+        let config = parse()?;
         config.validate_shared().map_err(|error| error.context(origin))?;
         *last() = Some((text.into(), config.clone()));
         Ok(config)

@@ -31,6 +31,15 @@ impl Control {
         }
     }
 
+    pub fn cluster_token_file(&self, config: &Config) -> Option<PathBuf> {
+        Some(files::parent(&self.config_path()).join(config.cluster_token_file.as_ref()?))
+    }
+
+    /// Of the records that clusters have given this site's gateway.
+    pub fn registry_directory(&self) -> PathBuf {
+        self.root.join("registry")
+    }
+
     fn job_limits_path(&self) -> PathBuf {
         self.root.join("limits")
     }

@@ -68,6 +68,16 @@ impl Control {
         self.set_switch("paused", paused.then_some(""))
     }
 
+    /// The reason, possibly empty, why the site takes no new jobs.
+    pub fn closure(&self) -> Result<Option<String>> {
+        let reason = files::read_optional(&self.switch_path("closed"))?;
+        Ok(reason.map(|it| String::from_utf8_lossy(&it).trim().into()))
+    }
+
+    pub fn set_closed(&self, reason: Option<&str>) -> Result<()> {
+        self.set_switch("closed", reason)
+    }
+
     /// `node` must be the name of a node, since it becomes part of a file's.
     pub fn set_drained(&self, node: &str, reason: Option<&str>) -> Result<()> {
         self.set_switch(&format!("{DRAINED}{node}"), reason)

@@ -58,6 +58,7 @@ pub fn status_of(error: &Error) -> u16 {
         Some(status) => status,
         None if error.is::<Denied>() => 403,
         None if error.is::<Absent>() => 404,
+        None if error.is::<site::Closed>() => 503,
         None if error.chain().any(|it| it.is::<io::Error>()) => 500,
         None => 400,
     }

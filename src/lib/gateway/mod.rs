@@ -5,6 +5,7 @@ mod arc;
 mod download;
 mod exchange;
 mod identity;
+mod published;
 mod server;
 mod tls;
 
@@ -24,6 +25,7 @@ use crate::wire::manager::Door;
 use exchange::{Answer, Call, refusal};
 use identity::Identities;
 pub use identity::{Judge, Proofs, Visitor};
+use published::Page;
 use tls::Tls;
 
 /// What all requests share.
@@ -42,6 +44,7 @@ struct Settings {
     url: String,
     tls: Tls,
     identities: Identities,
+    shelf: published::Shelf,
 }
 
 impl Settings {
@@ -51,7 +54,7 @@ impl Settings {
         let url = config.gateway.url_at(bound, &host::name());
         let tls = Tls::load(control, &config.gateway, &url)?;
         let identities = Identities::load(control, &config)?;
-        Ok(Settings { config, url, tls, identities })
+        Ok(Settings { config, url, tls, identities, shelf: Default::default() })
     }
 }
 
@@ -81,6 +84,10 @@ fn route(call: &mut Call) -> Result<Answer> {
     let path = call.path.clone();
     match Vec::from_iter(path.iter().map(String::as_str)).as_slice() {
         ["arex", rest @ ..] => Ok(arc::route(call, rest)),
+        [] => published::route(call, Page::Monitor),
+        ["metrics"] => published::route(call, Page::Metrics),
+        ["registry"] => published::route(call, Page::AllSites),
+        ["api", "v1", "registry"] => published::route(call, Page::Registry),
         _ => Err(refusal(404, "there is nothing at this path")),
     }
 }

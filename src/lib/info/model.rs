@@ -7,9 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Benchmarks;
 use crate::job::{State, Time};
+use crate::net::Address;
 
 /// Keys may be added without changing it.
 pub const RECORD_VERSION: u32 = 1;
+pub const API_INTERFACE: &str = "org.gridmill.api";
+pub const ARC_INTERFACE: &str = "org.nordugrid.arcrest";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -75,6 +78,29 @@ pub enum Serving {
     Production,
     /// Jobs are accepted, but none starts.
     Queueing,
+    /// No jobs are accepted, and those that were go on.
+    Draining,
+    /// Jobs are neither accepted nor started.
+    Closed,
+}
+
+impl Serving {
+    pub fn new(accepts: bool, starts: bool) -> Serving {
+        match (accepts, starts) {
+            (true, true) => Serving::Production,
+            (true, false) => Serving::Queueing,
+            (false, true) => Serving::Draining,
+            (false, false) => Serving::Closed,
+        }
+    }
+
+    pub fn accepts_jobs(self) -> bool {
+        matches!(self, Serving::Production | Serving::Queueing)
+    }
+
+    pub fn starts_jobs(self) -> bool {
+        matches!(self, Serving::Production | Serving::Draining)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -97,6 +123,18 @@ pub struct Endpoint {
     pub url: String,
     /// Such as `org.gridmill.commands`.
     pub interface: String,
+    /// Of a gateway whose certificate no authority has signed: `sha256:HEX`, as in an address.
+    pub pin: Option<String>,
+}
+
+impl Record {
+    /// That of its gateway, with no token.
+    pub fn address(&self) -> Option<Address> {
+        let Endpoint { url, pin, .. } =
+            self.endpoints.iter().find(|it| it.interface == API_INTERFACE)?;
+        let pin = pin.as_deref().map(str::parse).transpose().ok()?;
+        Some(Address { token: None, pin, ..url.parse().ok()? })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

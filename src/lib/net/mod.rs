@@ -3,6 +3,7 @@
 
 mod address;
 mod fresh;
+mod location;
 mod secured;
 pub mod site_certificate;
 pub mod x509;
@@ -23,6 +24,7 @@ use ureq::typestate::AgentScope;
 
 pub use address::{Address, grid_authorities, pin_of};
 pub use fresh::{Fresh, Stamp};
+pub use location::{Link, Location};
 pub use secured::{Secured, trusting};
 
 use crate::sys::files::{self, PathContext};

@@ -310,8 +310,9 @@ pub enum Audience {
 #[derive(Serialize, Deserialize)]
 pub struct Publication {
     pub record: crate::info::Record,
-    /// Those that the configuration names.
+    /// The paths and addresses that the configuration names. Only an administrator gets tokens.
     pub registries: Vec<std::path::PathBuf>,
+    pub token_file: Option<std::path::PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]

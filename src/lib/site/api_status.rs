@@ -3,8 +3,21 @@
 use serde::{Deserialize, Serialize};
 
 use crate::config::Backend;
-use crate::job::Bytes;
+use crate::job::{Bytes, printable};
 use crate::wire::manager::Door;
+
+/// The error for a new job at a site that takes none, with the operator's reason if any.
+#[derive(Debug)]
+pub struct Closed(pub String);
+
+impl std::fmt::Display for Closed {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("the site is draining and takes no new jobs until `gridmill open`")?;
+        if self.0.is_empty() { Ok(()) } else { write!(out, ": {}", printable(&self.0)) }
+    }
+}
+
+impl std::error::Error for Closed {}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Condition {
@@ -14,6 +27,8 @@ pub struct Condition {
     /// No command starts it by itself.
     pub stopped: bool,
     pub paused: bool,
+    /// Why it takes no new jobs; empty if the operator gave no reason.
+    pub closed: Option<String>,
     pub directory: Bytes,
     pub home: Option<String>,
     /// The home is another host.

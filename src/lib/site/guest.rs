@@ -16,7 +16,7 @@ impl Site for Guest {
         use Request::*;
         if !matches!(
             request,
-            Submit { .. } | Act { .. } | Drain { .. } | Pause { .. } | Overview {}
+            Submit { .. } | Act { .. } | Drain { .. } | Pause { .. } | Close { .. } | Overview {}
         ) {
             return self.direct.call(request);
         }

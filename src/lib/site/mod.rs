@@ -183,6 +183,8 @@ operations! {
     /// With no reason, resumes the node.
     Drain drain(node: String, reason: Option<String>) -> ();
     Pause pause(paused: bool) -> ();
+    /// Refuses new jobs. With no reason, not even an empty one, takes them again.
+    Close close(reason: Option<String>) -> ();
 }
 
 impl dyn Site + '_ {

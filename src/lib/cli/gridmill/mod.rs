@@ -130,6 +130,14 @@ enum Verb {
     Pause,
     /// Undo `pause`
     Resume,
+    /// Refuse new jobs and reruns, and publish that the site is draining; accepted jobs go on
+    Close {
+        /// What those who are refused are told; it is published too
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Undo `close`
+    Open,
     /// Have the manager take a changed gridmill.toml; if it is wrong, the old one stays in force
     Reload,
     /// Print the settings of gridmill.toml, with defaults and detected values filled in
@@ -207,6 +215,8 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         Verb::Status { json, .. } => status::status(&arguments.place.path()?, json, console),
         Verb::Pause => arguments.place.open()?.pause(true),
         Verb::Resume => arguments.place.open()?.pause(false),
+        Verb::Close { reason } => arguments.place.open()?.close(Some(reason.unwrap_or_default())),
+        Verb::Open => arguments.place.open()?.close(None),
         Verb::Reload => service::reload(&arguments.place.path()?, console),
         Verb::Config { json } => status::config(&mut *arguments.place.open()?, json, console),
         Verb::Cache { clean, json } => cache::cache(&arguments.place.path()?, clean, json, console),

@@ -23,6 +23,8 @@ struct Status {
     /// On purpose, so that no command starts it.
     stopped: bool,
     paused: bool,
+    closed: bool,
+    closed_reason: Option<String>,
     directory: Bytes,
     home: Option<String>,
     log: Bytes,
@@ -70,6 +72,7 @@ pub fn status(path: &Path, json: bool, console: &mut Console) -> Result<()> {
         version,
         stopped,
         paused,
+        closed,
         directory,
         home,
         is_guest,
@@ -83,6 +86,8 @@ pub fn status(path: &Path, json: bool, console: &mut Console) -> Result<()> {
         version,
         stopped,
         paused,
+        closed: closed.is_some(),
+        closed_reason: closed.filter(|it| !it.is_empty()),
         directory,
         home,
         log,
@@ -104,6 +109,9 @@ pub fn status(path: &Path, json: bool, console: &mut Console) -> Result<()> {
     });
     if status.paused {
         table.cell("paused").cell("no job starts until `gridmill resume`");
+    }
+    if status.closed {
+        table.cell("closed").cell(site::Closed(status.closed_reason.unwrap_or_default()));
     }
     if let Some(Door { pid, url, error }) = status.gateway {
         let place = url.zip(pid).map(|(url, pid)| format!("{url} (pid {pid})"));

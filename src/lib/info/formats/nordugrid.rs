@@ -169,6 +169,7 @@ impl Entry<'_> {
 /// Clients use a queue only if this is `active`.
 fn queue_status(site: &Record, queue: &Queue) -> String {
     match (site.manager, &queue.error, queue.serving) {
+        (.., Serving::Draining | Serving::Closed) => "inactive, the site is draining".into(),
         (Manager::Down | Manager::Stopped, ..) => {
             format!("inactive, the manager is {}", figures::manager_word(site.manager))
         }

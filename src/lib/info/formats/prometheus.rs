@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use itertools::Itertools;
 
 use super::{figures, names};
-use crate::info::{Counts, Health, Manager, Node, Queue, Record, Resource, Serving};
+use crate::info::{Counts, Health, Manager, Node, Queue, Record, Resource};
 use crate::job::Time;
 
 const MANAGER_STATES: [Manager; 5] =
@@ -52,7 +52,8 @@ fn state(out: &mut Scope, site: &Record) {
         let mut out = out.with("state", figures::manager_word(state));
         out.flag("manager_state", "1 for the state of the manager.", site.manager == state);
     }
-    out.flag("serving", "1 if jobs are started.", site.serving == Serving::Production);
+    out.flag("serving", "1 if jobs are started.", site.serving.starts_jobs());
+    out.flag("draining", "1 if no new jobs are accepted.", !site.serving.accepts_jobs());
     let status = match site.health {
         Health::Ok => 0,
         Health::Warning => 1,
@@ -142,7 +143,7 @@ fn queue(out: &mut Scope, queue: &Queue) {
         out.with("group", group).gauge("queue_group_info", "A group that may use the queue.", 1.0);
     }
     out.flag("queue_up", "0 if the queue's batch system does not answer.", queue.error.is_none());
-    out.flag("queue_serving", "1 if the queue starts jobs.", queue.serving == Serving::Production);
+    out.flag("queue_serving", "1 if the queue starts jobs.", queue.serving.starts_jobs());
     jobs(out, "queue_jobs", &queue.jobs);
     out.count("queue_nodes", "Nodes that the queue can use.", queue.nodes);
     out.count("queue_slots", "Cores that the queue can use.", queue.slots);

@@ -67,18 +67,22 @@ pub fn html(sites: &[Record], skipped: &[String], now: Time) -> Result<String> {
     Ok(page.into_string() + "\n")
 }
 
-fn head(title: &str) -> Markup {
+/// The page's Content-Security-Policy.
+pub fn policy() -> String {
     let hash = |source: &str| BASE64_STANDARD.encode(Sha256::digest(source));
-    let policy = format!(
+    format!(
         "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'; img-src data:; \
          base-uri 'none'; form-action 'none'",
         hash(STYLE),
         hash(SCRIPT)
-    );
+    )
+}
+
+fn head(title: &str) -> Markup {
     html! {
         head {
             meta charset="utf-8";
-            meta http-equiv="Content-Security-Policy" content=(policy);
+            meta http-equiv="Content-Security-Policy" content=(policy());
             meta name="viewport" content="width=device-width, initial-scale=1";
             meta name="color-scheme" content="light dark";
             title { (title) " · gridmill" }

@@ -44,6 +44,9 @@ pub fn health(site: &Record) -> Health {
 
 pub fn status(site: &Record) -> Markup {
     match (health(site), site.serving) {
+        (Health::Ok | Health::Warning, Serving::Draining | Serving::Closed) => {
+            badge(Health::Warning, "Draining")
+        }
         (Health::Ok, Serving::Queueing) => badge(Health::Warning, "Starts no jobs"),
         (health, _) => badge(health, word(health)),
     }

@@ -9,7 +9,7 @@ use super::load::{self, Cores};
 use super::parts::{Depth, badge, card, cores_legend, empty, figure, left_out, table};
 use super::text::{self, count, name, prose};
 use super::{charts, details, problems, resources, waiting};
-use crate::info::{Health, Queue, Record, Serving};
+use crate::info::{Health, Queue, Record};
 use crate::job::Time;
 
 const MAX_QUEUES: usize = 100;
@@ -75,7 +75,7 @@ fn queue(queue: &Queue, site: &Record) -> Markup {
                 (name(&queue.name)) " "
                 @if queue.error.is_some() {
                     (badge(Health::Critical, "No answer"))
-                } @else if queue.serving == Serving::Queueing {
+                } @else if !queue.serving.starts_jobs() {
                     (badge(Health::Warning, "Starts no jobs"))
                 }
                 small {

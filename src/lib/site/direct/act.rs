@@ -25,6 +25,9 @@ impl Direct {
         action: Action,
         mut selection: Selection,
     ) -> Result<Acted> {
+        if action == Action::Rerun {
+            self.must_be_open()?;
+        }
         if selection.ids.is_empty() && selection.owners.is_empty() && !selection.everyone {
             selection.owners.push(self.caller.identity.clone());
         }

@@ -51,6 +51,7 @@ use crate::wire::manager::{Answer, Ask, Notice};
 /// How long a listing waits for the manager's word on why jobs wait.
 const SITUATION_PATIENCE: Duration = Duration::from_secs(2);
 const INDEX_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_REASON_BYTES: usize = 500;
 const SWITCH_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Direct {
@@ -221,6 +222,19 @@ impl Direct {
         self.control.set_paused(paused)?;
         self.tell_manager_of_switches()?;
         if paused { Ok(()) } else { self.wake().map(drop) }
+    }
+
+    pub(super) fn close(&mut self, reason: Option<String>) -> Result<()> {
+        anyhow::ensure!(
+            reason.as_ref().is_none_or(|it| it.len() <= MAX_REASON_BYTES),
+            "the reason is past the limit of {MAX_REASON_BYTES} bytes"
+        );
+        self.control.create()?;
+        self.control.set_closed(reason.as_deref())
+    }
+
+    fn must_be_open(&self) -> Result<()> {
+        self.control.closure()?.map_or(Ok(()), |reason| Err(super::Closed(reason).into()))
     }
 
     pub(super) fn usage(&mut self, question: Question) -> Result<Report> {

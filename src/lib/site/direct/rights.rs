@@ -79,6 +79,7 @@ impl Direct {
         match request {
             Drain { .. } => self.rights.must_operate("draining or resuming a node"),
             Pause { .. } => self.rights.must_operate("pausing or resuming the site"),
+            Close { .. } => self.rights.must_operate("closing or opening the site"),
             Reload {} => self.rights.must_operate("reloading the site"),
             SetTotal { .. } => self.rights.must_operate("changing the pool"),
             Publish { audience: Audience::Operators, .. } => {

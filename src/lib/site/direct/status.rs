@@ -1,6 +1,7 @@
 //! The site's account of its manager, queues and configuration, and reloading that.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -37,6 +38,13 @@ impl Direct {
         if self.rights().ok().is_none_or(|it| it.is_operator) {
             warnings.extend(notice.as_ref().and_then(|notice| notice.logout_warning.clone()));
             let on_disk = control.config_text().and_then(|text| control.parse_config(&text));
+            let is_readable = || control.config_path().metadata().is_ok_and(|it| it.mode() & 4 > 0);
+            if control.estate().is_some()
+                && on_disk.as_ref().is_ok_and(Config::has_tokens)
+                && is_readable()
+            {
+                warnings.push("every user can read the token in gridmill.toml; move it to a cluster_token_file".into());
+            }
             match (on_disk, notice.as_ref().and_then(|it| control.parse_config(&it.config).ok())) {
                 (Err(error), _) => warnings.push(format!("{error:#}")),
                 (Ok(file), Some(in_force)) if file != in_force => {
@@ -51,6 +59,7 @@ impl Direct {
             version: notice.map(|notice| notice.version),
             stopped: control.is_stopped() || (control.estate().is_some() && !running),
             paused: control.switches()?.paused,
+            closed: control.closure()?,
             directory: control.estate().map_or(control.root(), |it| it.root()).to_owned().into(),
             home: control.home().map(str::to_owned),
             is_guest: control.is_guest(),
@@ -143,6 +152,7 @@ impl Direct {
 
     fn filled_in(&self, mut config: Config, nodes: Vec<NodeSpec>) -> Config {
         let membership = Membership::of(self.control.pool_home(config.clone()));
+        config.hide_tokens();
         config.name = Some(membership.cluster.to_string());
         for node in nodes {
             let sizes = (Some(Megabytes(node.memory_mb)), Some(GpuList(node.gpus)));

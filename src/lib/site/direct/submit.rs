@@ -37,6 +37,7 @@ impl Direct {
             return Ok(Receipt { jobs, warnings: Vec::new() });
         }
         let settings = self.recent_settings.take().map_or_else(|| self.settings(), Ok)?;
+        self.must_be_open()?;
         if let Some(estate) = self.control.estate() {
             estate.admit(&estate.charter()?, &Account::named(&self.caller.account)?)?;
         }

@@ -33,6 +33,7 @@ pub fn admit(visit: &Visit, request: &Request) -> Result<()> {
         | RemoveFile { .. }
         | Drain { .. }
         | Pause { .. }
+        | Close { .. }
         | Reload {}
         | SetTotal { .. }
         | ReleaseHolder { .. } => visit.must_have(Scope::Modify),

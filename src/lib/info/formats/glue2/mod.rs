@@ -13,10 +13,9 @@ use itertools::{Itertools, chain};
 
 use super::figures::{self, Load};
 use super::names::{self, Distinct, or_unknown, segment};
-use crate::info::{BatchSystem, Endpoint, Queue, Record, Resource, Serving};
+use crate::info::{ARC_INTERFACE, BatchSystem, Endpoint, Queue, Record, Resource, Serving};
 use tree::{Class, Entity};
 
-const ARC_INTERFACE: &str = "org.nordugrid.arcrest";
 const CAPABILITIES: [&str; 4] = [
     "executionmanagement.jobcreation",
     "executionmanagement.jobexecution",
@@ -112,6 +111,7 @@ impl Site<'_> {
     fn endpoint(&self, part: &str, endpoint: &Endpoint, problems: &str) -> Entity {
         let site = self.record;
         self.entity(&tree::ENDPOINT, Some(part))
+            .texts("OtherInfo", endpoint.pin.iter().map(|it| format!("pin={it}")))
             .text("URL", names::uri(&endpoint.url))
             .texts("Capability", CAPABILITIES)
             .text("InterfaceName", or_unknown(&endpoint.interface))
@@ -242,6 +242,8 @@ fn serving_word(serving: Serving) -> &'static str {
     match serving {
         Serving::Production => "production",
         Serving::Queueing => "queueing",
+        Serving::Draining => "draining",
+        Serving::Closed => "closed",
     }
 }
 

@@ -4,21 +4,30 @@ use crate::info::Health::{Critical, Warning};
 use crate::info::{Manager, Problem, Record};
 use crate::job::units::show_megabytes;
 use crate::schedule::Situation;
+use crate::site::Closed;
 
 /// A disk is low when it has less than both this much and this part of its size free.
 const LOW_DISK: (u64, u64) = (5 << 10, 10);
 const VERY_LOW_DISK: (u64, u64) = (500, 50);
 
-pub fn judge(
-    record: &mut Record,
-    is_paused: bool,
-    has_private_pool: bool,
-    situation: Option<&Situation>,
-    pool_fault: Option<anyhow::Error>,
-) {
+/// What the record does not show by itself.
+pub struct Signs {
+    pub is_paused: bool,
+    pub closure: Option<String>,
+    /// One is configured, and does not run.
+    pub lacks_gateway: bool,
+    pub has_private_pool: bool,
+    pub pool_fault: Option<anyhow::Error>,
+}
+
+pub fn judge(record: &mut Record, signs: Signs, situation: Option<&Situation>) {
+    let Signs { is_paused, closure, lacks_gateway, has_private_pool, pool_fault } = signs;
     let mut problems = Vec::new();
     let mut add = |severity, message: String| problems.push(Problem { severity, message });
     match record.manager {
+        Manager::Running | Manager::Idle if lacks_gateway => {
+            add(Critical, "the gateway is down".into())
+        }
         Manager::Running | Manager::Idle => {}
         Manager::Stopped => add(Critical, "the manager is stopped".into()),
         Manager::Down => add(Critical, "the manager is down".into()),
@@ -28,6 +37,9 @@ pub fn judge(
     }
     if is_paused {
         add(Warning, "the site is paused".into());
+    }
+    if let Some(reason) = closure {
+        add(Warning, Closed(reason).to_string());
     }
     for queue in &record.queues {
         let outage = || situation?.queues.get(&queue.name)?.batch.as_ref()?.outage.clone();

@@ -2,6 +2,7 @@
 
 mod capacity;
 mod census;
+mod endpoints;
 mod health;
 mod history;
 mod resources;
@@ -14,7 +15,7 @@ use itertools::Itertools;
 
 use super::{Direct, SITUATION_PATIENCE, nodes};
 use crate::access::Rights;
-use crate::config::{self, Config};
+use crate::config::{self, Config, without_tokens};
 use crate::info::{self, Manager, Record, Serving};
 use crate::rte::{Catalogue, split_version};
 use crate::schedule::Situation;
@@ -24,8 +25,7 @@ use crate::sys::{self, files, hardware, host};
 use crate::wire::manager::{Answer, Ask};
 use capacity::Survey;
 use census::Census;
-
-const COMMANDS_INTERFACE: &str = "org.gridmill.commands";
+use health::Signs;
 
 impl Direct {
     /// A registry needs the site's id, which only a control directory that exists has.
@@ -77,7 +77,9 @@ impl Direct {
         };
         let is_paused = control.switches()?.paused;
         let is_halted = is_paused || matches!(manager, Manager::Stopped | Manager::Down);
-        let serving = if is_halted { Serving::Queueing } else { Serving::Production };
+        let closure = control.closure()?;
+        let door =
+            control.door().filter(|_| matches!(manager, Manager::Running | Manager::Unknown));
         let nodes = match &situation {
             Some(Situation { nodes, .. }) => nodes.iter().cloned().map(nodes::node_row).collect(),
             None => self.nodes_by_jobs(&settings)?,
@@ -108,7 +110,7 @@ impl Direct {
                 default: *name == config.default_queue,
                 backend: queue.backend.to_string(),
                 description: queue.description.clone(),
-                serving: if is_shut { Serving::Queueing } else { serving },
+                serving: Serving::new(closure.is_none(), !is_halted && !is_shut),
                 error: size.err(),
                 groups: match &queue.groups {
                     None if about.groups.is_empty() => config.admitted_vos(queue),
@@ -141,8 +143,8 @@ impl Direct {
             owner: about.owner.clone(),
             contact: about.contact.clone(),
             manager,
-            serving,
-            endpoints: endpoints(about, &host),
+            serving: Serving::new(closure.is_none(), !is_halted),
+            endpoints: endpoints::of(control, config, door.as_ref(), &host),
             groups: groups.unique().cloned().collect(),
             hardware: info::Hardware {
                 architecture: about.architecture.clone().unwrap_or(std::env::consts::ARCH.into()),
@@ -172,15 +174,17 @@ impl Direct {
             ..Record::default()
         };
         let pool_fault = resources.map(|it| record.resources = it).err();
-        health::judge(
-            &mut record,
-            is_paused,
-            config.pool.is_none(),
-            situation.as_ref(),
-            pool_fault,
-        );
-        let registries = about.registries.iter().map(|it| control.root().join(it)).collect();
-        Ok(Box::new(Publication { record, registries }))
+        let lacks_gateway =
+            config.gateway.listen.is_some() && door.is_none_or(|it| it.pid.is_none());
+        let has_private_pool = config.pool.is_none();
+        let signs = Signs { is_paused, closure, lacks_gateway, has_private_pool, pool_fault };
+        health::judge(&mut record, signs, situation.as_ref());
+        let mut registries = about.registries_from(control.root());
+        let token_file = control.cluster_token_file(config).filter(|_| self.is_administrator());
+        if !self.is_administrator() {
+            registries.iter_mut().for_each(|it| *it = without_tokens(&it.to_string_lossy()).into());
+        }
+        Ok(Box::new(Publication { record, registries, token_file }))
     }
 }
 
@@ -217,12 +221,6 @@ fn cache_use(config: &Config, root: &Path) -> Option<info::Cache> {
         used_mb: bytes.div_ceil(1 << 20),
         total_mb: cache.high_watermark() >> 20,
     })
-}
-
-fn endpoints(about: &config::Info, host: &str) -> Vec<info::Endpoint> {
-    let own = about.endpoints.is_empty().then(|| format!("gridmill://{host}"));
-    let urls = about.endpoints.iter().cloned().chain(own);
-    urls.map(|url| info::Endpoint { url, interface: COMMANDS_INTERFACE.into() }).collect()
 }
 
 /// No job can have more than the largest node, where the nodes are known.
