@@ -2,7 +2,11 @@
 //! And the checking of the credentials that others show.
 
 mod address;
+pub mod delegation;
+mod der;
 mod fresh;
+pub mod grid;
+pub mod jwt;
 mod location;
 mod secured;
 pub mod site_certificate;

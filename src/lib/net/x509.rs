@@ -3,14 +3,21 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SigningKey};
+use x509_parser::asn1_rs::{BitString, FromDer};
 use x509_parser::certificate::X509Certificate;
+use x509_parser::error::X509Error;
+use x509_parser::oid_registry::{OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA};
+use x509_parser::public_key::PublicKey;
 use x509_parser::time::ASN1Time;
+use x509_parser::verify::verify_signature;
+use x509_parser::x509::{AlgorithmIdentifier, SubjectPublicKeyInfo};
 
-use super::read_secret;
+use super::{der, read_secret};
 use crate::job::Time;
 
 pub fn parse(der: &[u8]) -> Result<X509Certificate<'_>> {
@@ -22,6 +29,44 @@ pub fn parse(der: &[u8]) -> Result<X509Certificate<'_>> {
 
 pub fn time(time: ASN1Time) -> Time {
     Time::from_millis(time.timestamp().saturating_mul(1000))
+}
+
+pub fn time_in(element: der::Element) -> Option<Time> {
+    ASN1Time::from_der(element.whole).ok().map(|it| time(it.1))
+}
+
+/// Of a certificate, a CRL or a request. SHA-1 passes only where nobody else chose what is signed.
+pub fn check_signature(signed: &[u8], key: &SubjectPublicKeyInfo, allows_sha1: bool) -> Result<()> {
+    let read = || {
+        let [content, algorithm, signature] = der::read(signed)?.exactly()?;
+        let algorithm = AlgorithmIdentifier::from_der(algorithm.whole).ok()?.1;
+        Some((content.whole, algorithm, BitString::from_der(signature.whole).ok()?.1))
+    };
+    let (content, algorithm, signature) = read().context("it is malformed")?;
+    let is_sha1 = [OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA].contains(&algorithm.algorithm);
+    ensure!(allows_sha1 || !is_sha1, "it is signed with SHA-1, which can be forged");
+    match (verify_signature(key, &algorithm, &signature, content), key.parsed()) {
+        (Ok(()), _) => Ok(()),
+        (Err(X509Error::SignatureUnsupportedAlgorithm), _) => {
+            bail!(
+                "its signature's algorithm, {:.60}, is not supported",
+                algorithm.algorithm.to_id_string()
+            )
+        }
+        (_, Ok(PublicKey::RSA(key))) if key.modulus.len() < 2048 / 8 => {
+            bail!("its signer's RSA key is shorter than 2048 bits")
+        }
+        _ => bail!("its signature is wrong"),
+    }
+}
+
+pub fn pem(label: &str, der: &[u8]) -> String {
+    let lines = String::from_iter(der.chunks(48).map(|it| BASE64_STANDARD.encode(it) + "\n"));
+    format!("-----BEGIN {label}-----\n{lines}-----END {label}-----\n")
+}
+
+pub fn chain_pem(chain: &[CertificateDer]) -> String {
+    chain.iter().map(|it| pem("CERTIFICATE", it)).collect()
 }
 
 /// At least one. Keys and text between them are passed over.
