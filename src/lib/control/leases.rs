@@ -20,6 +20,16 @@ pub struct Lease {
     pub used: Time,
 }
 
+impl Lease {
+    /// One that was taken over from ARC has `_` for each slash, until its holder comes back. No
+    /// token's name is like that, as none has `=` or `:`.
+    pub fn is_of(&self, identity: &str) -> bool {
+        let flat = identity.chars().map(|c| if c == '/' { '_' } else { c });
+        self.identity == identity
+            || self.identity.contains(['=', ':']) && self.identity.chars().eq(flat)
+    }
+}
+
 /// By account.
 pub type Leases = BTreeMap<String, Lease>;
 

@@ -1,21 +1,26 @@
 //! The configuration as it grows, which is valid at every step, and the notes on what it lacks.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use toml::{Table, Value};
 
-use super::{Imported, Spot};
+use super::{Imported, Lease, Spot};
 use crate::config::Config;
 use crate::job::printable;
 
 /// Their entries do not depend on each other.
-const TABLES_OF_STANZAS: [&str; 2] = ["queue", "export"];
+const TABLES_OF_STANZAS: [&str; 5] = ["queue", "export", "authgroup", "user_pool", "rte"];
 
 #[derive(Default)]
 pub struct Draft<'a> {
     settings: Table,
     notes: Vec<(Spot<'a>, String)>,
+    /// ARC's directory for each, and its name here.
+    pub pools: Vec<(PathBuf, String)>,
+    pub leases: Vec<Lease>,
+    pub rtes: Vec<(String, Option<PathBuf>)>,
 }
 
 impl<'a> Draft<'a> {
@@ -33,6 +38,49 @@ impl<'a> Draft<'a> {
     /// Changes nothing if gridmill would refuse the result.
     pub fn set(&mut self, path: &[&str], value: impl Into<Value>) -> Result<()> {
         let value = value.into();
+        self.check(path, &value)?;
+        insert(&mut self.settings, path, value);
+        Ok(())
+    }
+
+    /// To a list whose entries do not depend on each other, however long it is.
+    pub fn add(&mut self, path: &[&str], entry: Table) -> Result<()> {
+        let mut list = match self.get(path) {
+            Some(_) => insert(&mut self.settings, path, Value::Array(Vec::new())),
+            None => None,
+        };
+        let new = Value::Array(vec![entry.clone().into()]);
+        let checked = self.check(path, &new);
+        match &mut list {
+            Some(Value::Array(list)) if checked.is_ok() => list.push(entry.into()),
+            None if checked.is_ok() => list = Some(new),
+            _ => {}
+        }
+        if let Some(list) = list {
+            insert(&mut self.settings, path, list);
+        }
+        checked
+    }
+
+    /// Stand-ins for the groups and pools that a value may name.
+    fn stand_in(&self, value: &Value, trial: &mut Table) {
+        match value {
+            Value::Array(values) => values.iter().for_each(|it| self.stand_in(it, trial)),
+            Value::Table(table) => table.values().for_each(|it| self.stand_in(it, trial)),
+            Value::String(text) => {
+                let name = text.trim_start_matches('@');
+                let kinds = [("authgroup", "rules", vec![]), ("user_pool", "users", vec!["a"])];
+                for (table, key, least) in
+                    kinds.into_iter().filter(|it| self.get(&[it.0, name]).is_some())
+                {
+                    insert(trial, &[table, name, key], least.into());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn check(&self, path: &[&str], value: &Value) -> Result<()> {
         // Only what the key can affect is checked, or many queues would take quadratic time.
         let depth =
             if path.first().is_some_and(|it| TABLES_OF_STANZAS.contains(it)) { 2 } else { 1 };
@@ -41,6 +89,8 @@ impl<'a> Draft<'a> {
             scope.push(vec!["queue", name]);
         }
         let mut trial = Table::new();
+        let present = scope.iter().filter_map(|it| self.get(it));
+        present.chain([value]).for_each(|it| self.stand_in(it, &mut trial));
         for part in &scope {
             if let Some(present) = self.get(part) {
                 insert(&mut trial, part, present.clone());
@@ -54,7 +104,6 @@ impl<'a> Draft<'a> {
             let placed = cause.strip_prefix(", line ").and_then(|rest| rest.split_once(": "));
             anyhow!("gridmill would refuse it: {}", placed.map_or(cause, |it| it.1))
         })?;
-        insert(&mut self.settings, path, value);
         Ok(())
     }
 
@@ -73,24 +122,32 @@ impl<'a> Draft<'a> {
         };
         let notes: Vec<String> = self.notes.iter().map(show).collect();
         let mut toml = String::from("# Made by `gridmill import`; see gridmill.toml(5).\n\n");
+        let groups = self.settings.remove("authgroup");
         toml += &toml::to_string(&self.settings)?;
+        // A rule to a line, as people write them.
+        for (name, group) in groups.iter().filter_map(Value::as_table).flatten() {
+            let is_bare = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
+            let key = if is_bare { name.clone() } else { Value::from(&**name).to_string() };
+            let rules = group.get("rules").and_then(Value::as_array).into_iter().flatten();
+            let rules = String::from_iter(rules.map(|it| format!("    {it},\n")));
+            toml += &format!("\n[authgroup.{key}]\nrules = [\n{rules}]\n");
+        }
         if !notes.is_empty() {
             toml += "\n# Left to do or to decide:\n";
             toml.extend(notes.iter().map(|note| format!("# {note}\n")));
         }
         Config::parse(&toml, "the result").context("these files do not fit together")?;
-        Ok(Imported { toml, notes })
+        Ok(Imported { toml, notes, leases: self.leases, rtes: self.rtes })
     }
 }
 
-fn insert(table: &mut Table, path: &[&str], value: Value) {
+/// Gives what was there.
+fn insert(table: &mut Table, path: &[&str], value: Value) -> Option<Value> {
     match path {
-        [] => {}
-        [key] => drop(table.insert((*key).into(), value)),
+        [] => None,
+        [key] => table.insert((*key).into(), value),
         [key, rest @ ..] => {
-            if let Value::Table(inner) = table.entry(*key).or_insert(Table::new().into()) {
-                insert(inner, rest, value);
-            }
+            insert(table.entry(*key).or_insert(Table::new().into()).as_table_mut()?, rest, value)
         }
     }
 }

@@ -7,9 +7,11 @@ mod slurm;
 #[cfg(test)]
 mod tests;
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Result, bail, ensure};
 
-use crate::job::printable;
+use crate::job::{Time, printable};
 use draft::Draft;
 
 pub const MAX_BYTES: usize = 16 << 20;
@@ -25,6 +27,31 @@ pub struct Imported {
     /// With the notes as comments.
     pub toml: String,
     pub notes: Vec<String>,
+    pub leases: Vec<Lease>,
+    /// The runtime environments to offer, each with its script unless it is only a tag.
+    pub rtes: Vec<(String, Option<PathBuf>)>,
+}
+
+pub struct Lease {
+    pub user: String,
+    /// As ARC names its file: the identity, with `_` for each slash.
+    pub holder: String,
+    pub used: Time,
+}
+
+/// The files that a configuration names.
+pub trait Disk {
+    fn read(&self, path: &Path) -> Result<String>;
+    /// All but the directories, at any depth and in order. One that is absent is empty.
+    fn list(&self, directory: &Path) -> Result<Vec<Found>>;
+}
+
+pub struct Found {
+    /// From the directory on.
+    pub name: String,
+    /// Where it leads, as an absolute path.
+    pub link: Option<PathBuf>,
+    pub modified: Time,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,7 +87,7 @@ impl Source {
     }
 }
 
-pub fn import(sources: &[Source]) -> Result<Imported> {
+pub fn import(sources: &[Source], disk: &dyn Disk) -> Result<Imported> {
     let (mut of_arc, mut of_slurm) = (Vec::new(), Vec::new());
     for source in sources {
         if arc::recognises(source)? {
@@ -76,7 +103,7 @@ pub fn import(sources: &[Source]) -> Result<Imported> {
         }
     }
     let mut draft = Draft::default();
-    arc::carry(&of_arc, &mut draft);
+    arc::carry(&of_arc, disk, &mut draft);
     slurm::carry(&of_slurm, &mut draft);
     draft.finish()
 }

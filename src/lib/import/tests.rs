@@ -8,12 +8,15 @@ use super::*;
 use crate::config::Config;
 
 const HEADERS: &str = "[lrms] [arex] [queue:a] [queue:local] [queue:\"é.] [queue] [infosys/cluster] \
-    [arex/jura/apel:x] [arex/jura/sgas:x] [arex/cache] [arex/data-staging] [lrms [nothing]";
+    [arex/jura/apel:x] [arex/jura/sgas:x] [arex/cache] [arex/data-staging] [lrms [nothing] \
+    [authgroup:a] [authgroup:é.] [mapping] [arex/ws] [arex/ws/jobs] [userlist:a] [common]";
 const KEYS: &str = "lrms defaultmemory benchmark maxwalltime maxjobs statecallout mail sessiondir \
     slurm_bin_path slurm_wakeupperiod totalcpus comment targeturl gocdb_name urbatchsize cachedir \
-    maxdelivery speedcontrol runtimedir advertisedvo MCSPlugin MCSParameters PrivateData PartitionName";
+    maxdelivery speedcontrol runtimedir advertisedvo MCSPlugin MCSParameters PrivateData PartitionName \
+    subject -!authgroup voms authtokens userlist plugin map_to_user map_to_pool allowaccess \
+    denyaccess wsurl x509_host_key x509_voms_dir source";
 const WORDS: &str = "slurm fork condor a 0 1 -1 300 4294967295 nan /x ~ FINISHED %I \" ' \\ # \
-    https://h/ mcs/group mcs/user jobs enforced,privatedata select:a|b";
+    https://h/ mcs/group mcs/user jobs enforced,privatedata select:a|b *";
 
 fn one_of(words: &'static str) -> impl Strategy<Value = String> {
     select(words.split(' ').collect::<Vec<_>>()).prop_map(str::to_owned)
@@ -26,8 +29,21 @@ fn line() -> impl Strategy<Value = String> {
     prop_oneof![1 => one_of(HEADERS), 4 => option]
 }
 
+/// Each directory is a pool of one account.
+struct Pools;
+
+impl Disk for Pools {
+    fn read(&self, _: &Path) -> Result<String> {
+        Ok("a".into())
+    }
+
+    fn list(&self, _: &Path) -> Result<Vec<Found>> {
+        Ok(Vec::new())
+    }
+}
+
 fn imported(text: &str) -> Imported {
-    import(&[Source::new("f".into(), text.as_bytes()).unwrap()]).unwrap()
+    import(&[Source::new("f".into(), text.as_bytes()).unwrap()], &Pools).unwrap()
 }
 
 proptest! {
@@ -39,7 +55,7 @@ proptest! {
 
     #[test]
     fn any_file_gives_a_valid_result_however_it_is_saved(
-        start in select(vec!["[lrms]\nlrms=slurm\n[queue:a]", "[arex]", "ClusterName=c"]),
+        start in select(vec!["[lrms]\nlrms=slurm\n[queue:a]", "[arex]", "[authgroup:a]", "[authgroup:a]\n[mapping]", "ClusterName=c"]),
         lines in prop::collection::vec(line(), 0..25),
     ) {
         let is_kept = |line: &&String| start.starts_with('[') || !line.starts_with('[');

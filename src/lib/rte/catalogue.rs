@@ -15,7 +15,7 @@ use crate::job::{Bytes, RteRequest, RteScript, printable, suggestion};
 use crate::sys::files::{self, PathContext};
 
 /// In the control directory.
-const USUAL_DIRECTORY: &str = "rte";
+pub const USUAL_DIRECTORY: &str = "rte";
 /// Each job keeps a copy.
 const MAX_SCRIPT_BYTES: usize = 256 << 10;
 /// Listed in a refusal; the rest are counted.

@@ -13,8 +13,8 @@ mod prepare;
 mod stage_zero;
 mod version;
 
-pub use catalogue::Catalogue;
 use catalogue::Rte;
+pub use catalogue::{Catalogue, USUAL_DIRECTORY};
 pub use header::Parameter;
 pub use limit::Claim;
 pub use node::{Failure, script};

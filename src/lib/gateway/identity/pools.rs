@@ -32,8 +32,9 @@ impl Judge {
         let lag = length.map_or(LONGEST_LAG, |it| LONGEST_LAG.min(it / 10));
 
         if let Some(own) =
-            leases.values_mut().find(|it| it.identity == identity && accounts.contains(&it.user))
+            leases.values_mut().find(|it| it.is_of(identity) && accounts.contains(&it.user))
         {
+            own.identity = identity.into();
             if now.since(own.used) > lag {
                 own.used = now;
             }

@@ -1,8 +1,12 @@
 //! `arc.conf`: applies the table in `rules` to each block and option, and notes what comes of it.
 
+mod access;
 mod accounting;
 mod callout;
+mod gateway;
+mod mapping;
 mod queues;
+mod rtes;
 mod rules;
 mod services;
 mod syntax;
@@ -13,7 +17,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use toml::Value;
 
-use super::{Draft, Source, check_value};
+use super::{Disk, Draft, Source, Spot, check_value};
 use crate::job::suggestion;
 use queues::Batch;
 use rules::BLOCKS;
@@ -58,8 +62,11 @@ struct Kind {
 struct Step<'s, 'a> {
     draft: &'s mut Draft<'a>,
     batch: &'s Batch<'s>,
+    disk: &'s dyn Disk,
+    blocks: &'s [Block<'a>],
     block: &'s Block<'a>,
     key: &'s str,
+    spot: Spot<'a>,
     /// The name of the stanza that the block's header made.
     stanza: &'s mut String,
     differences: Vec<String>,
@@ -129,27 +136,37 @@ pub fn recognises(source: &Source) -> Result<bool> {
     Ok(is_known)
 }
 
-pub fn carry<'a>(sources: &[&'a Source], draft: &mut Draft<'a>) {
-    let blocks = syntax::blocks(sources, draft);
+pub fn carry<'a>(sources: &[&'a Source], disk: &dyn Disk, draft: &mut Draft<'a>) {
+    let (blocks, mut lost_guard) = syntax::blocks(sources, draft);
     let batch = Batch::of(&blocks);
     let rank = |block: &Block| BLOCKS.iter().position(|kind| kind.name == block.kind);
     for block in blocks.iter().sorted_by_cached_key(|block| rank(block)) {
         let mut stanza = String::new();
-        let differences = Vec::new();
-        let mut step =
-            Step { draft, batch: &batch, block, key: "", stanza: &mut stanza, differences };
+        let mut step = Step {
+            draft,
+            batch: &batch,
+            disk,
+            blocks: &blocks,
+            block,
+            key: "",
+            spot: block.spot,
+            stanza: &mut stanza,
+            differences: Vec::new(),
+        };
         let kind = rank(block).map(|index| &BLOCKS[index]);
         match open(&mut step, kind) {
-            Ok(kind) => carry_options(&mut step, kind),
+            Ok(kind) => lost_guard = lost_guard.or(carry_options(&mut step, kind)),
             Err(error) => {
                 step.draft.left_out(block.spot, &block.title(), error);
                 for entry in &block.options {
                     let reason = format!("its block, on line {}, is not", block.spot.line);
                     step.draft.left_out(entry.spot, &subject(block, entry), reason);
                 }
+                lost_guard = lost_guard.or((block.kind == "authgroup").then_some(block.spot));
             }
         }
     }
+    access::finish(&blocks, lost_guard, draft);
 }
 
 fn subject(block: &Block, entry: &Entry) -> String {
@@ -176,8 +193,9 @@ fn open(step: &mut Step, kind: Option<&'static Kind>) -> Result<&'static Kind> {
     Ok(kind)
 }
 
-fn carry_options(step: &mut Step, kind: &Kind) {
-    let block = step.block;
+/// Gives the first that was left out of those that guard the site.
+fn carry_options<'a>(step: &mut Step<'_, 'a>, kind: &Kind) -> Option<Spot<'a>> {
+    let (block, mut lost_guard) = (step.block, None);
     let last: BTreeMap<&str, usize> = block.options.iter().map(|it| &*it.key).zip(0..).collect();
     // The table's order, so that a rule can build on those above it.
     let rank = |entry: &Entry| {
@@ -185,12 +203,15 @@ fn carry_options(step: &mut Step, kind: &Kind) {
         kind.options.iter().position(|(names, _)| names.split(' ').contains(&key))
     };
     for (index, entry) in block.options.iter().enumerate().sorted_by_cached_key(|it| rank(it.1)) {
-        step.key = &entry.key;
+        (step.key, step.spot) = (&entry.key, entry.spot);
         step.differences.clear();
         let outcome = match rank(entry).map(|index| kind.options[index].1) {
             None => Err(anyhow!(unknown_option(kind, &entry.key))),
             Some(rule) => apply(step, rule, entry.value, last.get(step.key) == Some(&index)),
         };
+        if outcome.is_err() && access::guards(block, &entry.key) {
+            lost_guard = lost_guard.or(Some(entry.spot));
+        }
         match outcome {
             Err(error) => step.draft.left_out(entry.spot, &subject(block, entry), error),
             Ok(()) if step.differences.is_empty() => {}
@@ -199,6 +220,7 @@ fn carry_options(step: &mut Step, kind: &Kind) {
             }
         }
     }
+    lost_guard
 }
 
 fn apply(step: &mut Step, rule: Rule, value: &str, is_last: bool) -> Result<()> {

@@ -4,12 +4,13 @@
 //! a rule may build on those above it: the queues exist before `[lrms]` adds to them.
 
 use super::Rule::{Each, Last, Leave, Text};
-use super::{Carry, Header, Kind, accounting, callout, queues, services};
+use super::{
+    Carry, Header, Kind, access, accounting, callout, gateway, mapping, queues, rtes, services,
+};
 
-const GATEWAY: &str = "this version has no gateway, so jobs arrive through submit";
-const ACCESS: &str =
-    "this version has no rules of access; whoever can write the control directory may submit";
-const MAPPING: &str = "this version maps no identities; jobs run as the account of the manager";
+const PUBLIC: &str = "private_data says what is kept from strangers";
+const CACHE: &str = "the cache is not served to others";
+const TLS: &str = "the gateway offers TLS 1.2 and 1.3, with ciphers of its own choice";
 const LOG: &str = "there is one log, at log_level; `gridmill status` prints its place";
 const PID: &str = "`gridmill status --json` gives the manager's pid";
 const GRIDFTP: &str = "gridmill has no GridFTP server; [staging.scheme.gsiftp] can name a client";
@@ -17,8 +18,7 @@ const LDAP: &str = "gridmill runs no LDAP server; serve what infoprovider writes
 const GLUE1: &str = "GLUE 1 is not published";
 const ACIX: &str = "gridmill neither publishes nor consults an index of caches";
 const DELIVERY: &str = "transfers run on the manager's host";
-const USER_LISTS: &str =
-    "gridmill makes no lists of users; nordugridmap can go on running by itself";
+const USER_LISTS: &str = "lists are made by `gm-gateway mapfile`, which takes flags";
 const UNPUBLISHED: &str = "[info] has no key for it; its description takes any text";
 const OF_CLUSTER: &str = "it is published for the whole site, from architecture and os in [info]";
 const LIMIT: &str =
@@ -31,6 +31,14 @@ const GANGLIA: &str = "gridmill does not feed Ganglia; `gridmill status --json` 
 const CONDOR_REQUIREMENTS: Carry = |step, it| queues::option(step, &format!("requirements = {it}"));
 
 pub const BLOCKS: &[Kind] = &[
+    Kind {
+        name: "authgroup",
+        header: Header::Opens(access::open_group),
+        options: &[(
+            "subject file voms authgroup userlist plugin authtokens authtokensgen all",
+            Each(access::rule),
+        )],
+    },
     Kind {
         name: "queue",
         header: Header::Opens(queues::open),
@@ -53,7 +61,7 @@ pub const BLOCKS: &[Kind] = &[
             ("maxcputime mincputime minwalltime", Leave(LIMIT)),
             ("architecture opsys osname osversion osfamily", Leave(OF_CLUSTER)),
             ("homogeneity nodecpu", Leave(UNPUBLISHED)),
-            ("allowaccess denyaccess", Leave(ACCESS)),
+            ("allowaccess denyaccess", Each(access::list)),
             ("forcedefaultvoms", Leave("vo in [export.NAME] is the VO of jobs that have none")),
         ],
     },
@@ -113,7 +121,7 @@ pub const BLOCKS: &[Kind] = &[
     },
     Kind {
         name: "arex",
-        header: Header::Plain,
+        header: Header::Opens(rtes::open),
         options: &[
             ("loglevel", Last(services::log_level)),
             ("defaultttl", Last(services::lifetime)),
@@ -136,7 +144,12 @@ pub const BLOCKS: &[Kind] = &[
             ("pidfile", Leave(PID)),
             ("joblog", Leave("`queue --all --json` lists the jobs, and a [hook] can log each")),
             ("watchdog", Leave("`gridmill start --at-boot` keeps the manager running")),
-            ("delegationdb usetokenforvoms tokenscopes authtokenmap", Leave(GATEWAY)),
+            ("delegationdb", Leave("delegated credentials are files in the control directory")),
+            ("tokenscopes", Leave("WLCG's compute scopes always count")),
+            (
+                "usetokenforvoms authtokenmap",
+                Leave("vo in [gateway.issuer.NAME] gives its tokens a VO"),
+            ),
             ("fixdirectories", Leave("gridmill makes the directories that it needs")),
             ("shared_scratch", Leave("the front end never reads a node's scratch directory")),
             ("tmpdir", Leave("set TMPDIR for the manager")),
@@ -310,67 +323,53 @@ pub const BLOCKS: &[Kind] = &[
                          command that does",
                 ),
             ),
-            (
-                "x509_cert_dir",
-                Leave(
-                    "for transfers, join the certificates into one file and name it as \
-                         ca_file in [staging]",
-                ),
-            ),
-            (
-                "x509_host_key x509_host_cert x509_cert_policy x509_voms_dir voms_processing",
-                Leave(GATEWAY),
-            ),
+            ("x509_host_key x509_host_cert x509_cert_dir x509_voms_dir", Last(gateway::credential)),
+            ("x509_cert_policy", Leave("the gateway has no setting for it")),
+            ("voms_processing", Leave("attributes that cannot be verified are ignored and logged")),
         ],
     },
-    Kind {
-        name: "authgroup",
-        header: Header::Leave(ACCESS),
-        options: &[(
-            "subject file voms authgroup userlist plugin authtokens authtokensgen all",
-            Leave(ACCESS),
-        )],
-    },
-    Kind { name: "authtokens", header: Header::Leave(GATEWAY), options: &[] },
+    Kind { name: "authtokens", header: Header::Plain, options: &[] },
     Kind {
         name: "mapping",
-        header: Header::Leave(MAPPING),
+        header: Header::Opens(mapping::open),
         options: &[(
             "map_to_user map_to_pool map_with_file map_with_plugin policy_on_nomap \
                  policy_on_map policy_on_nogroup",
-            Leave(MAPPING),
+            Each(mapping::rule),
         )],
     },
     Kind {
         name: "arex/ws",
-        header: Header::Leave(GATEWAY),
-        options: &[(
-            "wsurl logfile pidfile max_job_control_requests max_infosys_requests \
-                 max_data_transfer_requests tlsciphers tlsserverorder tlsprotocols tlscurve",
-            Leave(GATEWAY),
-        )],
+        header: Header::Opens(gateway::open),
+        options: &[
+            ("wsurl", Last(gateway::url)),
+            ("logfile", Leave(LOG)),
+            ("pidfile", Leave(PID)),
+            (
+                "max_job_control_requests max_infosys_requests max_data_transfer_requests",
+                Leave("max_connections in [gateway] is the one limit"),
+            ),
+            ("tlsciphers tlsserverorder tlsprotocols tlscurve", Leave(TLS)),
+        ],
     },
     Kind {
         name: "arex/ws/jobs",
-        header: Header::Leave(GATEWAY),
+        header: Header::Plain,
         options: &[
-            ("allowaccess denyaccess allownew_override", Leave(ACCESS)),
-            (
-                "allownew",
-                Leave("jobs are always accepted; `gridmill pause` keeps them from starting"),
-            ),
+            ("allowaccess denyaccess", Each(access::list)),
+            ("allownew allownew_override", Leave("`gridmill close` refuses new jobs")),
             ("maxjobdesc", Leave("the limit is always 16 MiB")),
         ],
     },
     Kind {
         name: "arex/ws/publicinfo",
-        header: Header::Leave(GATEWAY),
-        options: &[("allowaccess denyaccess", Leave(GATEWAY))],
+        header: Header::Plain,
+        options: &[("allowaccess denyaccess", Leave(PUBLIC))],
     },
     Kind {
         name: "arex/ws/cache",
-        header: Header::Leave(GATEWAY),
-        options: &[("cacheaccess", Leave(GATEWAY))],
+        header: Header::Leave(CACHE),
+        options: &[("cacheaccess", Leave(CACHE))],
     },
     Kind {
         name: "arex/ws/candypond",
@@ -438,8 +437,8 @@ pub const BLOCKS: &[Kind] = &[
     },
     Kind {
         name: "infosys/accesscontrol",
-        header: Header::Leave(ACCESS),
-        options: &[("allowaccess denyaccess", Leave(ACCESS))],
+        header: Header::Plain,
+        options: &[("allowaccess denyaccess", Leave(PUBLIC))],
     },
     Kind { name: "infosys/nordugrid", header: Header::Leave(LDAP), options: &[] },
     Kind {
@@ -487,7 +486,7 @@ pub const BLOCKS: &[Kind] = &[
     },
     Kind {
         name: "userlist",
-        header: Header::Leave(USER_LISTS),
+        header: Header::Opens(gateway::open_list),
         options: &[("outfile source mapped_unixid voms_fqan_map filter", Leave(USER_LISTS))],
     },
     Kind {

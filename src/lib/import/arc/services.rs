@@ -33,9 +33,12 @@ pub fn lifetime(step: &mut Step, value: &str) -> Result<()> {
 }
 
 pub fn runtime_directory(step: &mut Step, path: &str) -> Result<()> {
+    if !step.draft.rtes.is_empty() {
+        step.differs("the enabled scripts are offered, by the links that --write makes in rte/");
+        return Ok(());
+    }
     step.differs(
-        "every script in it is offered, not only those enabled with arcctl; name ARC's \
-         default ones in default_rtes",
+        "every script in it is offered, since ARC's control directory shows none as enabled",
     );
     step.push(&["rte_dirs"], absolute(path)?)
 }

@@ -45,8 +45,13 @@ pub fn header(line: &str) -> Option<(String, &str)> {
     is_whole.then(|| (kind.trim().to_lowercase(), name.trim()))
 }
 
-/// A header that comes again continues its block.
-pub fn blocks<'a>(sources: &[&'a Source], draft: &mut Draft<'a>) -> Vec<Block<'a>> {
+/// A header that comes again continues its block. Also gives the first line that could not be read
+/// in a block of rules for access.
+pub fn blocks<'a>(
+    sources: &[&'a Source],
+    draft: &mut Draft<'a>,
+) -> (Vec<Block<'a>>, Option<Spot<'a>>) {
+    let mut lost_guard = None;
     let mut blocks: Vec<Block> = Vec::new();
     let mut places = BTreeMap::new();
     for source in sources {
@@ -74,6 +79,10 @@ pub fn blocks<'a>(sources: &[&'a Source], draft: &mut Draft<'a>) -> Vec<Block<'a
                     None => draft.left_out(spot, &key, "it is in no block; put a header above it"),
                 }
             } else {
+                let key = line.split_whitespace().next().unwrap_or_default();
+                if current.is_some_and(|it| super::access::guards(&blocks[it], key)) {
+                    lost_guard = lost_guard.or(Some(spot));
+                }
                 draft.left_out(
                     spot,
                     "text",
@@ -82,5 +91,5 @@ pub fn blocks<'a>(sources: &[&'a Source], draft: &mut Draft<'a>) -> Vec<Block<'a
             }
         }
     }
-    blocks
+    (blocks, lost_guard)
 }
