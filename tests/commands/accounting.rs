@@ -204,3 +204,34 @@ fn a_period_that_is_sent_again_goes_on_after_a_failure() {
     let rest = site.ok("gm-acct export -v 2>&1; gm-acct export -v 2>&1");
     assert!(rest.contains("2 records") && rest.contains("0 records"), "{rest}");
 }
+
+#[test]
+fn a_visitor_is_accounted_to_their_dn_vo_and_role() {
+    let formats = ["apel-individual", "apel-summary", "car", "ogf"];
+    let targets =
+        formats.map(|it| format!("[export.{it}]\nformat = '{it}'\nto = '..'\nsite = 'S'\n"));
+    let (site, dn) = (site_with(&targets.concat()), "/O=Lab, Inc./CN=Ann");
+    for (seq, fqan) in [(1, "/atlas/de/Role=prod/Capability=NULL"), (2, "/atlas")] {
+        let fields = json!({"owner": dn, "account": "lab", "vo": "atlas", "fqans": [fqan, "/cms"]});
+        record(&site, seq, fields);
+    }
+    record(&site, 3, json!({}));
+    let rows = site.json(&format!("gm-acct all --by vo --user '{dn}' --json"));
+    assert_eq!((rows.len(), &rows[0]["vo"], &rows[0]["jobs"]), (1, &json!("atlas"), &json!(2)));
+
+    let [each, sum, car, ogf] =
+        formats.map(|it| site.ok(&format!("gm-acct export -n {it}")) + "\n");
+    let first = &apel(&each)[0];
+    assert_eq!(
+        ["GlobalUserName", "FQAN", "VO", "VOGroup", "VORole"].map(|it| first[it]),
+        [dn, "/atlas/de/Role=prod/Capability=NULL", "atlas", "/atlas/de", "Role=prod"]
+    );
+    assert_eq!(
+        Vec::from_iter(apel(&sum).iter().flat_map(|it| it.get("VORole").copied())),
+        ["Role=NULL", "Role=prod"]
+    );
+    assert!(
+        car.contains(r#"type="vo-role">Role=prod<"#) && car.contains(r#"type="FQAN">/atlas/de/"#)
+    );
+    assert!(ogf.contains("<vo:Role>prod<") && !ogf.contains("cms"));
+}

@@ -158,7 +158,8 @@ fn mistakes_and_refused_values_are_listed_with_their_lines() {
     );
     assert_eq!(
         settings,
-        json!({"default_queue": "slurm", "queue": {"slurm": {"backend": "slurm"}}})
+        json!({"default_queue": "slurm", "queue": {"slurm": {"backend": "slurm"}}, "gateway": {"allow": []},
+               "authgroup": {"g": {"rules": [{"subject": "/CN=a", "invert": true, "reject": true}]}}})
     );
     for (line, part) in [
         (1, "in no block"),
@@ -169,12 +170,138 @@ fn mistakes_and_refused_values_are_listed_with_their_lines() {
         (9, "\"many\" is not a whole number"),
         (10, "did you mean [arex/cache]?"),
         (11, "its block, on line 10"),
-        (13, "map_to_user"),
+        (13, "map_to_user: not carried over: no [authgroup:a]"),
+        (13, "admits nobody"),
         (15, "control character"),
-        (17, "-!subject: not carried over: this version"),
     ] {
         assert_noted(&said, line, part);
     }
+}
+
+const ACCESS: &str = "\
+[common]
+hostname = ce.example.org
+x509_host_key = /keys/host.key
+[userlist:bio]
+outfile = /lists/bio
+source = https://bio.example.org/members
+mapped_unixid = bio01
+[authgroup: banned]
+subject = /O=x/CN=Bad One
+userlist = bio
+[authgroup:atlas prod]
+-authgroup = banned
+voms = atlas * production *
+authtokens = * https://iam.example.org/ * compute.create *
+[authgroup:rest]
+-!plugin = 5 /bin/check %D \"a b\"
+all = yes
+[mapping]
+map_with_file = rest /etc/map
+policy_on_nomap = continue
+map_with_plugin = rest 30 /bin/map %P
+map_to_user = banned guest:guests
+[lrms]
+lrms = fork
+[arex/ws]
+wsurl = https://ce.example.org:8443/arex
+[arex/ws/jobs]
+denyaccess = banned
+allowaccess = rest
+[queue:q]
+allowaccess = rest
+denyaccess = banned
+";
+
+#[test]
+fn who_may_run_and_as_whom_is_carried_over_in_order() {
+    let (settings, said) = import(ACCESS);
+    let expected = json!({
+        "listen": "0.0.0.0:8443", "url": "https://ce.example.org:8443", "key": "/keys/host.key",
+        "certificate": "/etc/grid-security/hostcert.pem", "ca_dir": "/etc/grid-security/certificates",
+        "voms_dir": "/etc/grid-security/vomsdir", "allow": ["@rest"], "deny": ["@banned"],
+        "issuer": {"iam-example-org": {
+            "url": "https://iam.example.org/",
+            "audience": ["https://ce.example.org:8443", "https://wlcg.cern.ch/jwt/v1/any"],
+        }},
+    });
+    assert_eq!(settings["gateway"], expected);
+    let expected = json!({
+        "banned": {"rules": [{"subject": "/O=x/CN=Bad One"}, {"file": "/lists/bio"}]},
+        "atlas-prod": {"rules": [
+            {"authgroup": "banned", "reject": true},
+            {"voms": {"vo": "atlas", "role": "production"}},
+            {"token": {"issuer": "https://iam.example.org/", "scope": "compute.create"}},
+        ]},
+        "rest": {"rules": [
+            {"command": ["/bin/check", "%D", "a b"], "timeout": "5s", "invert": true, "reject": true},
+            {"all": true},
+        ]},
+    });
+    assert_eq!(settings["authgroup"], expected);
+    let expected = json!([
+        {"for": ["@rest"], "file": "/etc/map", "last": true},
+        {"for": ["@rest"], "command": ["/bin/map", "%P"], "timeout": "30s"},
+        {"for": ["@banned"], "user": "guest"},
+    ]);
+    assert_eq!(settings["mapping"], expected);
+    let queue = json!({"backend": "local", "allow_users": ["@rest"], "deny_users": ["@banned"]});
+    assert_eq!(settings["queue"]["q"], queue);
+    assert_noted(
+        &said,
+        4,
+        "gm-gateway mapfile -o /lists/bio 'bio01=https://bio.example.org/members'",
+    );
+    assert_noted(&said, 22, "own groups");
+}
+
+#[test]
+fn a_rule_of_access_that_is_lost_closes_the_site() {
+    for (line, broken) in [
+        ("subject = /O=x/CN=Bad One", "subjet = /O=x/CN=Bad One"),
+        ("subject = /O=x/CN=Bad One", "subject /O=x/CN"),
+        ("denyaccess = banned", "denyaccess = baned"),
+        ("policy_on_nomap = continue", "policy_on_nogroup = stop"),
+        ("map_to_user = banned guest:guests", "map_to_pool = banned /absent"),
+        ("[arex/ws/jobs]", "[custom]"),
+    ] {
+        let (settings, said) = import(ACCESS.replace(line, broken));
+        assert_eq!(settings["gateway"]["allow"], json!([]), "{broken}");
+        assert!(said.contains("admits nobody; when you are ready"), "{said}");
+    }
+}
+
+#[test]
+fn leases_and_enabled_runtime_environments_are_taken_over() {
+    let site = Site::unconfigured();
+    site.ok(r#"mkdir -p vo rte/APPS arc/rte/enabled/APPS arc/rte/enabled/ENV arc/rte/default/APPS arc/rte/params/APPS
+        printf 'vo01\r\nvo02\nvo03\nguest\n' >vo/pool; echo timeout=3 >vo/config; printf vo02 >'vo/_O=x_CN=A_B c'
+        printf '# param:WORD:string:no:A word\nexport SAID=$WORD\n' | tee rte/APPS/ON >rte/APPS/OFF
+        cd arc/rte; for kind in enabled default; do ln -s ../../../../rte/APPS/ON $kind/APPS; done
+        ln -s /dev/null enabled/TAG; ln -s /usr/share/arc/rte/ENV/CANDYPOND enabled/ENV
+        echo 'WORD="yes indeed"' >params/APPS/ON"#);
+    let text = "[authgroup:g]\nall=yes\n[mapping]\nmap_to_pool=g HERE/vo\n[arex]\ncontroldir=HERE/arc\nruntimedir=HERE/rte";
+    site.write("in", text.replace("HERE", site.path("").to_str().unwrap()));
+    site.fails(
+        "gridmill import in",
+        0,
+        "--write would take over 1 pool lease and 2 runtime environments",
+    );
+    assert!(!site.control.exists());
+    site.fails(
+        "gridmill import --write in && gridmill import --write in",
+        0,
+        "ENV/CANDYPOND: it is ARC's own",
+    );
+
+    let pool = json!({"users": ["vo[01-03]", "guest"], "lease": "3d"});
+    assert_eq!(site.json("gridmill config --json")[0]["user_pool"]["vo"], pool);
+    assert_eq!(site.json("gm-gateway leases --json")[0]["user"], "vo02");
+    // This site cannot use the accounts, and says which it would have taken.
+    site.fails("gm-gateway explain '/O=x/CN=A_B c'", 1, "\"vo02\"");
+    site.fails("gm-gateway explain /O=x/CN=new", 1, "\"vo01\"");
+    assert_eq!(site.ok("submit --attach --rte TAG printenv SAID"), "yes indeed");
+    site.fails("submit --rte APPS/OFF true", 1, "APPS/OFF");
 }
 
 #[test]
@@ -280,7 +407,7 @@ fn writing_keeps_every_earlier_file() {
 #[test]
 fn the_printed_configuration_reads_back_as_the_same() {
     let site = Site::unconfigured();
-    site.write("in", ARC);
+    site.write("in", format!("{ARC}{ACCESS}"));
     site.ok("gridmill import --write in");
     let more = "[resource.solver]\ntotal = 2.5\n[hook]\ncommand = \"/bin/true\"\n\
                 [rte.\"APPS/X-1\"]\nparameters = { A = 1 }\n[staging.scheme.x]\nget = [\"cp\", \"{url}\", \"{file}\"]\n\

@@ -6,6 +6,7 @@ mod support;
 
 mod accounting;
 mod arrays;
+mod authorisation;
 mod bad_input;
 mod batch_conformance;
 mod batch_faults;
@@ -43,3 +44,4 @@ mod requests;
 mod runtime_environments;
 mod staging;
 mod submitting;
+mod tokens;

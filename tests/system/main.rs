@@ -7,6 +7,7 @@ mod access;
 mod account;
 mod accounting;
 mod arc_reference;
+mod authorisation;
 mod batch_gridengine;
 mod batch_slurm;
 mod batch_ssh;

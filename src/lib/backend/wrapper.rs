@@ -38,6 +38,9 @@ pub struct Package {
 pub fn pack(parcel: &Parcel, token: &str, session: &Session) -> Result<Package> {
     let queue = &session.home().queue;
     let mut request = parcel::request(&parcel.job.description, queue, token, &session.directory);
+    // A batch system knows a visitor only as their account, and refuses another user's label.
+    request.label =
+        request.label.map(|it| if it == parcel.job.owner { &parcel.job.user } else { it });
     let wrapper = Wrapper { parcel, token, session, is_apart: queue.is_apart() };
     let stem = if queue.transfers_files() {
         let named = |endings: &[(&str, bool)]| {

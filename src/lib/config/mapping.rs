@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::authgroup::check_timeout;
-use super::{Config, People, Period, Program, check_name, is_account};
+use super::{Config, People, Period, Program, check_name};
 
 const MAX_POOL: usize = 100_000;
 const LEAST_LEASE: Period = Period(60);
@@ -40,6 +40,12 @@ impl Default for UserPool {
     fn default() -> UserPool {
         UserPool { users: Vec::new(), lease: Period(10 * 86400) }
     }
+}
+
+/// Whether it can be a Unix account's name.
+pub fn is_account(name: &str) -> bool {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_.@$".contains(c);
+    (1..=64).contains(&name.len()) && name.chars().all(is_plain) && !name.starts_with(['.', '-'])
 }
 
 impl UserPool {

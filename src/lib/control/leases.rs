@@ -24,9 +24,8 @@ impl Lease {
     /// One that was taken over from ARC has `_` for each slash, until its holder comes back. No
     /// token's name is like that, as none has `=` or `:`.
     pub fn is_of(&self, identity: &str) -> bool {
-        let flat = identity.chars().map(|c| if c == '/' { '_' } else { c });
-        self.identity == identity
-            || self.identity.contains(['=', ':']) && self.identity.chars().eq(flat)
+        let flat = || identity.replace("\\/", "_").replace('/', "_");
+        self.identity == identity || self.identity.contains(['=', ':']) && self.identity == flat()
     }
 }
 

@@ -8,6 +8,7 @@ mod fresh;
 pub mod grid;
 pub mod jwt;
 mod location;
+pub mod mapfile;
 mod secured;
 pub mod site_certificate;
 pub mod x509;

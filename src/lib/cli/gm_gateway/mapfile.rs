@@ -12,9 +12,10 @@ use clap::Args;
 use itertools::Itertools;
 
 use crate::cli::output::{Console, local_time};
-use crate::config::{MapLine, canonical, is_account};
+use crate::config::is_account;
 use crate::job::Digest;
 use crate::net;
+use crate::net::mapfile::{MapLine, canonical};
 use crate::sys::files::{self, PathContext};
 use crate::sys::lock::Lock;
 

@@ -87,12 +87,9 @@ impl Disk for ThisHost {
 fn take_over(control: &Control, imported: Imported, console: &mut Console) -> Result<()> {
     control.change_leases(|leases| {
         for import::Lease { user, holder, used } in imported.leases {
-            let lease = leases.entry(user.clone()).or_insert(Lease {
-                user,
-                identity: holder.clone(),
-                used,
-            });
-            match lease.identity.replace('/', "_") == holder {
+            let old = Lease { user: user.clone(), identity: holder.clone(), used };
+            let lease = leases.entry(user).or_insert(old.clone());
+            match old.is_of(&lease.identity) {
                 true => lease.used = lease.used.max(used),
                 false => console.say(format_args!(
                     "{} stays with {}, though ARC has it for {holder}",

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 
 use super::{Judge, Trace, Visitor};
-use crate::config::{AuthRule, canonical};
+use crate::config::AuthRule;
+use crate::net::mapfile::canonical;
 
 impl Judge {
     /// A rule that cannot be tested is an error, since it may be the one that keeps them out.
@@ -34,7 +35,7 @@ impl Judge {
 
     fn passes(&self, visitor: &Visitor, rule: &AuthRule, groups: &[String]) -> Result<bool> {
         Ok(match rule {
-            AuthRule { subject: Some(it), .. } => canonical(it) == canonical(&visitor.identity),
+            AuthRule { subject: Some(it), .. } => canonical(it) == visitor.identity,
             AuthRule { file: Some(it), .. } => self.mapfile(it)?.get(&visitor.identity).is_some(),
             AuthRule { voms: Some(test), .. } => visitor.passes_voms(test),
             AuthRule { token: Some(test), .. } => visitor.passes_token(test),

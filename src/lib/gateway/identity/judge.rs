@@ -10,8 +10,9 @@ use itertools::Itertools;
 use super::Visitor;
 use super::memory::{BRIEFLY, Mapfiles, Memory};
 use crate::access::Visit;
-use crate::config::{Config, Mapfile, People, canonical};
+use crate::config::{Config, People};
 use crate::control::Control;
+use crate::net::mapfile::{Mapfile, canonical};
 use crate::site::Caller;
 use crate::sys::host;
 
@@ -40,7 +41,7 @@ impl Case<'_> {
     pub fn is_among(&self, people: &People) -> bool {
         let identity = &self.visitor.identity;
         people.has(identity, || &self.groups)
-            || people.0.iter().any(|it| canonical(it) == canonical(identity))
+            || people.0.iter().any(|it| canonical(it) == *identity)
     }
 }
 

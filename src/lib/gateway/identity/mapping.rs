@@ -78,6 +78,8 @@ impl Judge {
 
     /// Gives the name back if visitors' jobs may run as it.
     pub(super) fn usable(&self, name: &str) -> Result<String> {
+        // A program that has gone wrong may have printed anything.
+        ensure!(is_account(name), "it gave no account's name");
         let Some(estate) = self.control.estate() else {
             ensure!(
                 name == host::user(),
@@ -87,8 +89,6 @@ impl Judge {
             );
             return Ok(name.into());
         };
-        // A program that has gone wrong may have printed anything.
-        ensure!(is_account(name), "it gave no account's name");
         self.accounts.recall(&[name], || {
             let account = Account::named(name)?;
             ensure!(!account.uid.is_root(), "nobody from elsewhere may be root");

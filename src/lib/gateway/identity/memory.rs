@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, anyhow, ensure};
 use sha2::{Digest, Sha256};
 
-use crate::config::Mapfile;
+use crate::net::mapfile::Mapfile;
 use crate::sys::files::PathContext;
 
 pub const BRIEFLY: Duration = Duration::from_secs(5);
@@ -45,6 +45,10 @@ impl<T: Clone> Memory<T> {
         let is_stale = |slot: &Slot<T>| slot.get().is_some_and(|it| it.1.elapsed() > self.lifetime);
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
         if answers.len() >= MAX_ANSWERS {
+            answers.retain(|_, slot| !is_stale(slot));
+        }
+        // Or every request of a crowd would search them again.
+        if answers.len() >= MAX_ANSWERS {
             answers.clear();
         }
         let slot = answers.entry(key).or_default();
@@ -53,7 +57,9 @@ impl<T: Clone> Memory<T> {
         }
         let slot = slot.clone();
         drop(answers);
-        let answer = slot.get_or_init(|| (find().map_err(|it| format!("{it:#}")), Instant::now()));
+        let answer = slot.get_or_init(|| {
+            (find().map_err(|it| format!("{:.1000}", format!("{it:#}"))), Instant::now())
+        });
         answer.0.clone().map_err(|why| anyhow!(why))
     }
 }

@@ -11,6 +11,7 @@ use itertools::Itertools;
 use crate::access::Scope;
 use crate::config::{TokenTest, VomsTest, check_name};
 use crate::job::{Fqan, Origin, printable};
+use crate::net::grid::respell;
 
 const MAX_IDENTITY_BYTES: usize = 1024;
 /// They are stored with each job and each record of its usage.
@@ -40,6 +41,8 @@ pub struct Jwt {
     pub audiences: Vec<String>,
     pub scopes: Vec<String>,
     pub groups: Vec<String>,
+    /// The one that the site gives its issuer's users.
+    pub vo: Option<String>,
 }
 
 impl Visitor {
@@ -71,7 +74,7 @@ impl Visitor {
     /// Whoever would have this identity, with these FQANs or token's groups.
     pub fn supposed(identity: &str, attributes: Vec<String>) -> Result<Visitor> {
         if identity.starts_with('/') {
-            return Visitor::with_certificate(identity, attributes, "");
+            return Visitor::with_certificate(&respell(identity), attributes, "");
         }
         let Some((issuer, subject)) = identity.rsplit_once('/') else {
             ensure!(attributes.is_empty(), "the holder of one of the site's tokens has no FQAN");
@@ -103,10 +106,10 @@ impl Visitor {
     }
 
     /// `given` is the VO that the site gives them. Only VOMS, whose servers are trusted VO by VO,
-    /// overrules it.
+    /// and the table of a token's issuer overrule it.
     pub fn origin(&self, given: Option<&str>) -> Origin {
         let own = self.attributes().first().and_then(|it| Some(Fqan::parse(it)?.vo));
-        let vo = if self.jwt().is_some() { given.or(own) } else { own.or(given) };
+        let vo = self.jwt().map_or(own.or(given), |it| it.vo.as_deref().or(given).or(own));
         Origin {
             issuer: self.jwt().map(|it| it.issuer.clone()),
             vo: vo.map(Into::into),
@@ -149,16 +152,15 @@ impl Visitor {
                 .iter()
                 .any(|it| scope.starts_with(it))
         };
-        let grants = |scope: &String| match scope.trim_end_matches(":/") {
-            "compute.create" => &[Create][..],
-            "compute.read" | "condor:/READ" => &[Read],
-            "compute.modify" => &[Modify],
-            "compute.cancel" => &[Cancel],
-            "condor:/WRITE" => &[Create, Modify, Cancel],
-            _ => &[],
+        let grants = |scope: &String| match scope.as_str() {
+            "compute.create" => Some(Create),
+            "compute.read" => Some(Read),
+            "compute.modify" => Some(Modify),
+            "compute.cancel" => Some(Cancel),
+            _ => None,
         };
         let is_bounded = jwt.groups.is_empty() || jwt.scopes.iter().any(is_capability);
-        is_bounded.then(|| jwt.scopes.iter().flat_map(grants).copied().collect_vec())
+        is_bounded.then(|| jwt.scopes.iter().filter_map(grants).collect_vec())
     }
 }
 
@@ -173,7 +175,7 @@ mod tests {
     fn bearer(issuer: &str, subject: &str, scopes: &str, groups: &str) -> Result<Visitor> {
         let (issuer, subject) = (issuer.into(), subject.into());
         let (scopes, groups, audiences) = (words(scopes), words(groups), words("ce"));
-        Visitor::with_jwt(Jwt { issuer, subject, scopes, groups, audiences })
+        Visitor::with_jwt(Jwt { issuer, subject, scopes, groups, audiences, vo: None })
     }
 
     #[test]
@@ -192,7 +194,6 @@ mod tests {
         use Scope::*;
         let scopes = |scopes, groups| bearer("https://a", "x", scopes, groups).unwrap().scopes();
         assert_eq!(scopes("openid compute.read compute.cancel", "/vo"), Some(vec![Read, Cancel]));
-        assert_eq!(scopes("condor:/WRITE", ""), Some(vec![Create, Modify, Cancel]));
         assert_eq!(scopes("storage.read:/", "/vo"), Some(vec![]));
         assert_eq!(scopes("openid", ""), Some(vec![]));
         assert_eq!(scopes("openid", "/vo"), None);

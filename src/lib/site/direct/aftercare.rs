@@ -4,8 +4,9 @@ use crate::config::Config;
 use crate::describe::mail;
 use crate::job::units::show_seconds;
 use crate::job::{Description, check_address};
+use crate::site::Caller;
 
-pub fn fit(job: &mut Description, config: &Config, account: &str, warnings: &mut Vec<String>) {
+pub fn fit(job: &mut Description, config: &Config, caller: &Caller, warnings: &mut Vec<String>) {
     job.lifetime_s.take_if(|seconds| *seconds == 0);
     if let Some(limit) = config.lifetime_s().filter(|limit| job.lifetime_s > Some(*limit)) {
         warnings.push(format!("this site keeps an ended job for only {}", show_seconds(limit)));
@@ -21,7 +22,9 @@ pub fn fit(job: &mut Description, config: &Config, account: &str, warnings: &mut
     }
     job.notify.retain_mut(|notify| {
         if notify.address.is_empty() {
-            notify.address = account.into();
+            // The account behind a DN or a JWT is not their own, and neither is its mailbox.
+            let is_mapped = caller.identity.contains('/');
+            notify.address = if is_mapped { &caller.identity } else { &caller.account }.clone();
         }
         let fault = match check_address(&notify.address) {
             Err(_) => "it is no mail address; give --mail-user",

@@ -36,9 +36,7 @@ impl Direct {
     pub(super) fn label_holder(&self, config: &Config) -> Result<Person> {
         let mut person = Person { name: self.caller.identity.clone(), ..Person::default() };
         match config.mcs.plugin {
-            McsPlugin::Group | McsPlugin::Account if config.names_groups() => {
-                person.groups = super::rights::groups_of(&self.caller.account)?;
-            }
+            McsPlugin::Group | McsPlugin::Account => person.groups = self.groups(config)?,
             _ => person.scripted_labels = scripted(config, &person.name)?,
         }
         Ok(person)

@@ -20,7 +20,7 @@ const GROUPS_LIFETIME: Duration = Duration::from_secs(10);
 static GROUPS: Mutex<BTreeMap<String, (Vec<String>, Instant)>> = Mutex::new(BTreeMap::new());
 
 /// The lock is not held during a look-up, which a directory service may drag out.
-pub(super) fn groups_of(account: &str) -> Result<Vec<String>> {
+fn groups_of(account: &str) -> Result<Vec<String>> {
     let known = || GROUPS.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some((groups, _)) = known().get(account).filter(|it| it.1.elapsed() < GROUPS_LIFETIME) {
         return Ok(groups.clone());
@@ -46,8 +46,8 @@ impl Direct {
         self.rights_under(&self.settings()?.config)
     }
 
-    pub(super) fn rights_under(&self, config: &Config) -> Result<Rights> {
-        let (name, is_administrator) = (self.caller.identity.clone(), self.is_administrator());
+    /// Those of their account, and those that the gateway found them in.
+    pub(super) fn groups(&self, config: &Config) -> Result<Vec<String>> {
         // On one user's site every visitor has that user's account, and must not have their groups.
         let is_own = self.caller.visit.is_none() || self.control.estate().is_some();
         let mut groups = if is_own && config.names_groups() {
@@ -56,6 +56,12 @@ impl Direct {
             Vec::new()
         };
         groups.extend(self.caller.visit.iter().flat_map(|it| it.groups.iter().cloned()));
+        Ok(groups)
+    }
+
+    pub(super) fn rights_under(&self, config: &Config) -> Result<Rights> {
+        let (name, is_administrator) = (self.caller.identity.clone(), self.is_administrator());
+        let groups = self.groups(config)?;
         let scripted_labels =
             if is_administrator { Vec::new() } else { super::labels::for_privacy(config, &name) };
         Ok(Rights::of(Person { name, groups, is_administrator, scripted_labels }, config))

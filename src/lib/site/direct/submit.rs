@@ -151,8 +151,8 @@ impl Direct {
                 }
                 let scripts = setup.iter().flat_map(|it| &it.scripts);
                 copies.add(|| scripts.map(|it| it.text.0.len()).sum())?;
-                let (account, warnings) = (&self.caller.account, &mut requests.warnings);
-                aftercare::fit(&mut description, &settings.config, account, warnings);
+                let warnings = &mut requests.warnings;
+                aftercare::fit(&mut description, &settings.config, &self.caller, warnings);
                 let mut queues = route::fit(
                     &mut description,
                     &settings.config,

@@ -6,6 +6,7 @@ use std::fmt;
 
 use anyhow::{Result, bail, ensure};
 
+use crate::config::is_account;
 use crate::job::printable;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,20 +70,9 @@ impl fmt::Display for MapLine {
     }
 }
 
-pub fn is_account(name: &str) -> bool {
-    let is_plain = |c: char| c.is_alphanumeric() || "-_.@$".contains(c);
-    (1..=64).contains(&name.len()) && name.chars().all(is_plain) && !name.starts_with(['.', '-'])
-}
-
-/// The one spelling of a DN that tools write in several.
-pub fn canonical(identity: &str) -> Cow<'_, str> {
-    let is_usual = identity.is_ascii() && !identity.contains("/E");
-    if is_usual || !identity.starts_with('/') {
-        return identity.into();
-    }
-    let identity = identity.replace("/Email=", "/emailAddress=").replace("/E=", "/emailAddress=");
-    let spell = |it: u8| if it.is_ascii() { char::from(it).into() } else { format!("\\x{it:02X}") };
-    identity.bytes().map(spell).collect::<String>().into()
+/// An identity that a person has written, as the gateway spells it.
+pub fn canonical(written: &str) -> Cow<'_, str> {
+    if written.starts_with('/') { super::grid::respell(written).into() } else { written.into() }
 }
 
 /// The first line for an identity counts.
@@ -109,7 +99,7 @@ impl Mapfile {
 
     /// The number of its line, and its accounts.
     pub fn get(&self, identity: &str) -> Option<&(usize, Vec<String>)> {
-        self.lines.get(&*canonical(identity))
+        self.lines.get(identity)
     }
 }
 
@@ -123,7 +113,7 @@ mod tests {
             "\u{feff}\"/O=x/CN=A B\"\ta, b # two\r\n\r\n# no\r\n/CN=bare .pool\r\n\"/O=x/CN=A B\" late\n\
              \"/CN=Ren\\xC3\\xA9/Email=r@x\" r:staff\n\"/CN=open a\n/CN=Some One a\n\"/CN=listed\"",
         );
-        let accounts = |identity| file.get(identity).map(|it| it.1.join(" "));
+        let accounts = |identity| file.get(&canonical(identity)).map(|it| it.1.join(" "));
         assert_eq!(accounts("/O=x/CN=A B").unwrap(), "a b");
         assert_eq!(accounts("/CN=bare").unwrap(), ".pool");
         assert_eq!(accounts("/CN=René/emailAddress=r@x").unwrap(), "r");
