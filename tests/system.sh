@@ -15,9 +15,11 @@ packages=(
     gfal2-plugin-file gfal2-plugin-xrootd gfal2-util-scripts xrootd-client xrootd-server
     glue-schema ldap-utils libxml2-utils prometheus slapd
     nordugrid-arc-client nordugrid-arc-plugins-arcrest nordugrid-arc-plugins-needed
+    python3-nordugrid-arc
 )
 snakemake=(snakemake==9.27.2 snakemake-executor-plugin-cluster-generic==1.0.9)
 venv=$PWD/target/snakemake
+pyarcrest=$PWD/target/pyarcrest
 htcondor=$PWD/target/htcondor
 apptainer=$PWD/target/apptainer
 seaweedfs=$PWD/target/seaweedfs
@@ -50,11 +52,17 @@ if ((${#missing[@]} > 0)); then
 fi
 
 # The note is written last, so an installation that was cut short is made again.
-if [[ $(cat "$venv/installed" 2>/dev/null) != "${snakemake[*]}" ]]; then
-    /usr/bin/python3 -m venv --clear "$venv"
-    "$venv/bin/pip" install --quiet --disable-pip-version-check "${snakemake[@]}"
-    echo "${snakemake[*]}" >"$venv/installed"
-fi
+pip_install() {
+    local prefix=$1 option=$2
+    shift 2
+    [[ $(cat "$prefix/installed" 2>/dev/null) != "$*" ]] || return 0
+    /usr/bin/python3 -m venv --clear "$option" "$prefix"
+    "$prefix/bin/pip" install --quiet --disable-pip-version-check "$@"
+    echo "$*" >"$prefix/installed"
+}
+pip_install "$venv" --symlinks "${snakemake[@]}"
+# It imports ARC's own binding, which only Debian has.
+pip_install "$pyarcrest" --system-site-packages pyarcrest==0.5 ruff
 
 # For a package of which a file is wanted, and whose installation would bring ARC's services.
 unpack() {
@@ -100,6 +108,7 @@ ldd "$htcondor"/bin/condor_{submit,q} | sed -n 's/.* => \(.*\) (0x.*/\1/p' | gre
 chmod -R a+rX "$tools"
 
 export PATH=$venv/bin:$tools/bin:$PATH:/usr/sbin
+"$pyarcrest/bin/ruff" check --quiet --no-cache --extend-select ANN tests
 cargo test --locked --test system -- --ignored "$@"
 # The simulations that are too long to run unoptimised.
 if (($# == 0)); then

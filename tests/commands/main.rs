@@ -5,6 +5,7 @@
 mod support;
 
 mod accounting;
+mod arc_rest;
 mod arrays;
 mod authorisation;
 mod bad_input;
@@ -19,6 +20,7 @@ mod divided_host;
 mod example_backend;
 mod fetching;
 mod gateway_publishing;
+mod gateway_limits;
 mod import;
 mod info_formats;
 mod job_scripts;
@@ -40,6 +42,7 @@ mod pool_run;
 mod pool_sharing;
 mod pool_sources;
 mod publishing;
+mod remote_jobs;
 mod requests;
 mod runtime_environments;
 mod staging;

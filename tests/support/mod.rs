@@ -18,6 +18,7 @@ pub mod seaweed;
 pub mod slurm;
 pub mod sshd;
 pub mod standin;
+pub mod visitor;
 pub mod web;
 pub mod xrootd;
 

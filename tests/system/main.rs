@@ -6,6 +6,7 @@ mod support;
 mod access;
 mod account;
 mod accounting;
+mod arc_clients;
 mod arc_reference;
 mod authorisation;
 mod batch_gridengine;

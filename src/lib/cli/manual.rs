@@ -130,8 +130,14 @@ fn every_configuration_key_is_in_its_man_page() {
     let page = fs::read_to_string(project().join("man/gridmill.toml.5")).unwrap();
     let config = serde_json::to_value(Config::default()).unwrap();
     let scheme = serde_json::to_value(crate::config::Scheme::default()).unwrap();
-    let staging =
-        [&config["staging"], &config["cache"], &config["info"], &config["socket"], &scheme];
+    let staging = [
+        &config["staging"],
+        &config["cache"],
+        &config["info"],
+        &config["socket"],
+        &config["gateway"],
+        &scheme,
+    ];
     for table in
         [&config, &config["node"], &config["hook"], &config["mail"], &config["queue"]["local"]]
             .into_iter()

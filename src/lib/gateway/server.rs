@@ -147,7 +147,7 @@ async fn converse(
         answered
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(timeout).max_buf_size(MAX_HEAD_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(timeout).max_header_size(MAX_HEAD_BYTES);
     Ok(http.title_case_headers(true).serve_connection(TokioIo::new(stream), service).await?)
 }
 

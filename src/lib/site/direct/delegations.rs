@@ -25,7 +25,12 @@ const GRACE_S: u64 = 7 * 24 * 3600;
 const ASSUMED_LIFETIME_S: u64 = 30 * 24 * 3600;
 const KEY_PATIENCE_MS: i64 = 3600 * 1000;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+const KEY_REUSE: Duration = Duration::from_secs(600);
 
+type Pair = (String, String);
+
+/// By owner and account, so that no key is shared by those who could not read each other's anyway.
+static RECENT_KEYS: Mutex<BTreeMap<Pair, (Time, Pair)>> = Mutex::new(BTreeMap::new());
 /// By owner: when theirs were last gone through, and how many they have.
 static COUNTS: Mutex<BTreeMap<String, (Time, usize)>> = Mutex::new(BTreeMap::new());
 
@@ -104,9 +109,22 @@ impl Direct {
         self.read_as(user, Reading::Credential { path, content }).map(drop)
     }
 
+    /// Making a key takes longer than all the rest of a submission.
+    fn key_and_request(&self) -> Result<(String, String)> {
+        let (who, now) = ((self.caller.identity.clone(), self.caller.account.clone()), sys::now());
+        let recent = || RECENT_KEYS.lock().unwrap_or_else(PoisonError::into_inner);
+        recent().retain(|_, it| now.since(it.0) < KEY_REUSE);
+        if let Some((_, pair)) = recent().get(&who) {
+            return Ok(pair.clone());
+        }
+        let pair = pending::request()?;
+        recent().insert(who, (now, pair.clone()));
+        Ok(pair)
+    }
+
     pub(in crate::site) fn request_proxy(&mut self, id: Option<String>) -> Result<ProxyRequest> {
         let store = self.own_delegations(id.as_deref())?;
-        let (key, request) = pending::request()?;
+        let (key, request) = self.key_and_request()?;
         let _lock = store.lock()?;
         let id = self.make_room_for_delegation(&store, id)?;
         store.write_key(&id, key.as_bytes())?;
