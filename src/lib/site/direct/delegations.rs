@@ -117,7 +117,7 @@ impl Direct {
         if let Some((_, pair)) = recent().get(&who) {
             return Ok(pair.clone());
         }
-        let pair = pending::request()?;
+        let pair = net::delegation::request()?;
         recent().insert(who, (now, pair.clone()));
         Ok(pair)
     }
@@ -146,7 +146,7 @@ impl Direct {
                 let key = store.key(&id)?;
                 let key =
                     key.ok_or_else(|| Absent(format!("no request waits for a proxy under {id}")))?;
-                let proxy = pending::complete(str::from_utf8(&key)?, &chain, renewed)?;
+                let proxy = net::delegation::complete(str::from_utf8(&key)?, &chain, renewed)?;
                 (id, CredentialKind::Proxy, proxy.pem, Some(proxy.expires))
             }
             Credential::Token(token) => {
@@ -220,20 +220,5 @@ impl Direct {
         let _lock = store.lock()?;
         ensure!(self.forget_delegation(&store, &id)?, absent(&id));
         Ok(())
-    }
-}
-
-/// Until `net::delegation` is there.
-mod pending {
-    use super::*;
-    pub struct Proxy {
-        pub pem: String,
-        pub expires: Time,
-    }
-    pub fn request() -> Result<(String, String)> {
-        anyhow::bail!("proxies cannot be delegated")
-    }
-    pub fn complete(_: &str, _: &str, _: Time) -> Result<Proxy> {
-        anyhow::bail!("proxies cannot be delegated")
     }
 }
