@@ -1,5 +1,8 @@
-//! The site's own tokens: making, listing and revoking them, and what each is good for.
+//! The site's own tokens: making, listing and revoking them. What they and JWTs are good for.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair};
 use serde_json::{Value, json};
 
 use crate::gateway_publishing::{http, token_of};
@@ -123,4 +126,49 @@ fn groups_decide_queues_accounts_labels_and_the_vo() {
         Vec::from_iter(queues.map(|it| it["groups"].clone())),
         [json!([]), json!(["biomed"])]
     );
+}
+
+#[test]
+fn a_jwt_is_its_issuer_s_subject_within_its_scopes() {
+    let (random, encode) =
+        (SystemRandom::new(), |bytes: &[u8]| BASE64_URL_SAFE_NO_PAD.encode(bytes));
+    let made = EcdsaKeyPair::generate_pkcs8(&ES256, &random).unwrap();
+    let key = EcdsaKeyPair::from_pkcs8(&ES256, made.as_ref(), &random).unwrap();
+    let (x, y) = key.public_key().as_ref()[1..].split_at(32);
+    let site = Site::with_config(&format!(
+        "{TWO_CORES}[gateway]\nlisten = '127.0.0.1:0'\nallow = ['@cms']\n\
+         [gateway.issuer.i]\nurl = 'https://i.example'\naudience = 'ce'\njwks_file = '../keys'\n\
+         [authgroup.cms]\nrules = [{{ token = {{ issuer = 'https://i.example', group = '/cms' }} }}]"
+    ));
+    let keys = json!({"keys": [{"kty": "EC", "crv": "P-256", "x": encode(x), "y": encode(y)}]});
+    site.write("keys", keys.to_string());
+    site.ok("gridmill start");
+    let address = |group: &str, scope: &str, seconds: i64| {
+        let end = jiff::Timestamp::now().as_second() + seconds;
+        let claims = json!({"iss": "https://i.example", "sub": "a/b", "aud": "ce", "exp": end,
+            "scope": scope, "wlcg.groups": [group]});
+        let signed =
+            [json!({"alg": "ES256"}), claims].map(|it| encode(it.to_string().as_bytes())).join(".");
+        let signature = encode(key.sign(&random, signed.as_bytes()).unwrap().as_ref());
+        site.gateway_url().replace("://", &format!("://{signed}.{signature}@"))
+    };
+    let [member, reader] = ["openid", "compute.read"].map(|it| address("/cms", it, 600));
+    let who = welcome(&member).1;
+    assert_eq!(
+        (&who["identity"], &who["groups"]),
+        (&json!("https://i.example/a%2Fb"), &json!(["cms"]))
+    );
+    assert_refused(&address("/atlas", "openid", 600), 403, "not in allow");
+    assert_refused(&address("/cms", "openid", -1), 401, "expired");
+
+    let job = r#"{"executable": "true"}"#;
+    let (status, _, text) = http(&reader, "POST", "/api/v1/jobs", job);
+    assert!(status == 403 && text.contains("compute.create"), "{text}");
+    assert_eq!(http(&member, "POST", "/api/v1/jobs", job).0, 201);
+    assert_eq!(http(&reader, "GET", "/api/v1/jobs/1", "").0, 200);
+    site.await_end("1");
+    assert_eq!(site.json("gm-acct --by vo --json")[0]["vo"], "cms");
+    site.write("jwt", format!("{}\r\n", token_of(&reader)));
+    assert!(site.ok("gm-gateway explain --token-file jwt").contains("\nmay: read\n"));
+    assert!(!site.gateway_log().contains(token_of(&member).rsplit('.').next().unwrap()));
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::Args;
+use clap::{ArgGroup, Args};
 use itertools::Itertools;
 
 use crate::cli::output::{Console, local_time};
@@ -15,7 +15,7 @@ use crate::job::printable;
 use crate::net::{self, x509};
 
 #[derive(Args)]
-#[group(id = "who", required = true, args = ["identity", "proxy", "token_file"], multiple = false)]
+#[command(group(ArgGroup::new("who").required(true).args(["identity", "proxy", "token_file"])))]
 pub struct Options {
     /// A DN, a JWT's ISSUER/SUBJECT, or the name in one of the site's tokens
     identity: Option<String>,
