@@ -14,6 +14,7 @@ mod batch_faults;
 mod batch_queues;
 mod batch_setup;
 mod crashes;
+mod credentials;
 mod damage;
 mod dependencies;
 mod divided_host;

@@ -9,6 +9,7 @@ pub mod conformance;
 pub mod diary;
 pub mod example_site;
 pub mod gateway;
+pub mod mint;
 pub mod nginx;
 pub mod pki;
 pub mod records;

@@ -16,6 +16,7 @@ mod boot;
 mod cgroups;
 mod contest;
 mod copy_commands;
+mod credentials;
 mod estate;
 mod fair_share;
 mod fixtures;

@@ -258,8 +258,9 @@ impl Minder {
     fn briefing(&self) -> Briefing {
         let Shared { estate, staging, cache, .. } = &*self.shared;
         // The administrator names it, it is no secret, and the user may be unable to reach it.
-        let authorities = staging.ca_file.as_ref().map(|name| {
-            let path = estate.control().join(name);
+        let path = staging.ca_file.as_ref().map(|name| estate.control().join(name));
+        // A directory of them is too much to read here, and is usually open to all.
+        let authorities = path.filter(|it| !it.is_dir()).map(|path| {
             std::fs::read(&path).map(Bytes).cannot("read", &path).map_err(|it| format!("{it:#}"))
         });
         Briefing {

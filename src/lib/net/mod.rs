@@ -9,6 +9,10 @@ pub mod grid;
 pub mod jwt;
 mod location;
 pub mod mapfile;
+#[cfg(test)]
+#[allow(dead_code, reason = "the tests of the commands use the rest")]
+#[path = "../../../tests/support/mint.rs"]
+mod mint;
 mod secured;
 pub mod site_certificate;
 pub mod x509;

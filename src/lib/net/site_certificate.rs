@@ -45,7 +45,10 @@ pub fn ensure(certificate: &Path, key: &Path, hosts: &[String]) -> Result<()> {
     if !key.exists() {
         // A crash must not leave the old certificate beside the new key.
         files::optional(fs::remove_file(certificate)).cannot("remove", certificate)?;
-        files::replace_durably(key, KeyPair::generate()?.serialize_pem().as_bytes())?;
+        files::replace_durably(
+            key,
+            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem().as_bytes(),
+        )?;
     }
     let pair = KeyPair::from_pem(&read_secret(key)?).with_context(|| {
         format!("{} is damaged; restore it, or remove it to have a new one made", key.display())

@@ -61,7 +61,7 @@ pub struct Context {
     pub unsynced: Mutex<Vec<PathBuf>>,
     /// Threads that wait for a server, and will write nothing if the errand is cancelled meanwhile.
     pub asking: AtomicUsize,
-    /// The site's secrets that its log has said it goes without.
+    /// The secrets that its log has said it goes without.
     pub withheld: Mutex<HashSet<PathBuf>>,
     is_cancelled: AtomicBool,
 }

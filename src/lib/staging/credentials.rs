@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
 use super::context::{Context, lock};
 use super::url::{self, Url};
-use crate::net::{self, read_secret};
+use crate::net::{self, read_secret, x509};
 
 pub struct Keys {
     pub id: String,
@@ -63,6 +63,23 @@ pub fn authorization(context: &Context, named: &Url, url: &Url) -> Result<Option
         },
     };
     net::bearer(&token).map(Some)
+}
+
+/// The file of the job's proxy. One that cannot be used is left out, since what the job wants may
+/// be public, and a server may hang up on a proxy that has expired.
+pub fn proxy(context: &Context) -> Option<PathBuf> {
+    let path = context.path_in("X509_USER_PROXY")?;
+    let check = || -> Result<()> {
+        let pair = x509::read_pair(&path, &path)?;
+        let end = x509::time(x509::parse(&pair.cert[0])?.validity().not_after);
+        ensure!(end >= crate::sys::now(), "it expired at {}", end.timestamp());
+        Ok(())
+    };
+    let Err(why) = check() else { return Some(path) };
+    if lock(&context.withheld).insert(path) {
+        context.log(format!("going without the job's proxy (X509_USER_PROXY): {why:#}"));
+    }
+    None
 }
 
 /// None for anonymous access.

@@ -23,7 +23,7 @@ use super::refusals::EarlyRefusals;
 use super::s3::Signer;
 use super::trouble::{Kind, Tried, Trouble};
 use super::url::Url;
-use crate::net;
+use crate::net::{self, Secured};
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_DOCUMENT_BYTES: u64 = 64 << 20;
@@ -71,8 +71,12 @@ fn new_agent(context: &Context, is_secure: bool, limit: Option<Duration>) -> Res
         .timeout_per_read(Some(stall))
         .timeout_per_write(Some(stall));
     let config = if is_secure { config.tls_config(tls(setting)?) } else { config };
-    let connector = DefaultConnector::default().chain(EarlyRefusals);
-    Ok(Agent::with_parts(config.build(), connector, Guarded(context.errand.confinement.clone())))
+    let (config, resolver) = (config.build(), Guarded(context.errand.confinement.clone()));
+    if is_secure && let Some(proxy) = credentials::proxy(context) {
+        let connector = Secured::connector(net::trusting(config.tls_config())?, Some(&proxy))?;
+        return Ok(Agent::with_parts(config, connector.chain(EarlyRefusals), resolver));
+    }
+    Ok(Agent::with_parts(config, DefaultConnector::default().chain(EarlyRefusals), resolver))
 }
 
 fn agent(context: &Context, is_secure: bool) -> Tried<Agent> {
@@ -213,7 +217,9 @@ pub fn trouble(error: Error) -> Trouble {
             match error.kind() {
                 ErrorKind::UnexpectedEof => Trouble::temporary("the connection was closed early"),
                 _ if is_unknown => Trouble::permanent("there is no such host"),
-                _ if text.contains("certificate") => Trouble::permanent(text),
+                _ if text.to_lowercase().contains("certificate") || text.contains("UnknownCA") => {
+                    Trouble::permanent(text)
+                }
                 _ => Trouble::temporary(text),
             }
         }

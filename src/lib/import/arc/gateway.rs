@@ -22,6 +22,10 @@ fn change(step: &mut Step, change: impl FnOnce(&mut Table)) -> Result<()> {
     let mut table =
         step.draft.get(&["gateway"]).and_then(Value::as_table).cloned().unwrap_or_default();
     change(&mut table);
+    // ARC's transfers trust the same authorities.
+    if let Some(authorities) = table.get("ca_dir") {
+        step.draft.set(&["staging", "ca_file"], authorities.clone())?;
+    }
     step.draft.set(&["gateway"], table)
 }
 
