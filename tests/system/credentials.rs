@@ -53,7 +53,6 @@ fn what_the_real_programs_make_is_judged_rightly() {
     let fake = |signer, flags: &str| {
         pki.fake_proxy("ann", signer, &format!("-voms atlas -fqan /atlas/banned {flags}"))
     };
-    pki.issue("weak", "/DC=test/CN=weak", "-sha1");
     let plain = pki.proxy("ann", "");
     for (proxy, status, words) in [
         (plain.clone(), "200", "/DC=test/CN=ann, in"),
@@ -66,13 +65,14 @@ fn what_the_real_programs_make_is_judged_rightly() {
         (fake("voms", "-limited"), "401", "its policy is limited"),
         (fake("voms", "-newsubject /DC=test/CN=bob/CN=1"), "401", "one more CN"),
         (pki.proxy("ann", "-c proxyPolicy=x"), "401", "its policy is not known"),
-        (joined(&pki, "weak"), "401", "SHA-1"),
     ] {
-        // OpenSSL would not even show a certificate with SHA-1.
-        let flags = format!("--ciphers DEFAULT@SECLEVEL=0 --cacert {:?}", pki.path("ca.pem"));
-        assert_eq!(ask(&site, &format!("{flags} --cert {proxy:?}")), status, "{words}");
+        assert_eq!(show(&site, &pki, &proxy), status, "{words}");
         await_log(&site, words);
     }
+
+    // curl would not show it.
+    pki.issue("weak", "/DC=test/CN=weak", "-sha1");
+    site.fails(&format!("gm-gateway explain --proxy {:?}", pki.path("weak.pem")), 1, "SHA-1");
 
     let subject = r"/DC=test/O=a\/CN=b/OU=x\+y/L=z+UID=7/CN=René/emailAddress=r@x.test";
     pki.issue("odd", subject, "-utf8 -multivalue-rdn");
@@ -101,16 +101,18 @@ fn the_certificate_that_a_site_makes_serves_curl_and_arc_as_an_authority() {
     }
     let info =
         format!("X509_USER_PROXY={proxy:?} arcinfo -c {}/arex 2>&1 || true", site.gateway_url());
-    assert!(!pki.sh(&info).contains("org.nordugrid.arcrest"));
+    assert!(!pki.sh(&info).contains("Computing service"));
     pki.sh(&format!("cp {own:?} certificates/$(openssl x509 -in {own:?} -noout -hash).0"));
-    assert!(pki.sh(&info).contains("org.nordugrid.arcrest"), "{}", pki.sh(&info));
+    assert!(pki.sh(&info).contains("Computing service"), "{}", pki.sh(&info));
 }
 
 /// It serves and takes files only for Ann's proxies, and `/public` for anyone. It hangs up after
-/// each answer, and logs who asked.
+/// each answer, and logs who asked. nginx cannot verify a proxy, so it goes by the issuer's name.
 fn storage(pki: &Pki, port: &Port) -> Server {
     let scratch = ["client_body", "fastcgi", "proxy", "scgi", "uwsgi"];
     let scratch = scratch.map(|it| format!("{it}_temp_path scratch;")).join(" ");
+    let rules = "if ($uri = /public) { return 200 secret; } if ($uri = /busy) { return 503; }
+        if ($ssl_client_i_dn != 'CN=ann,DC=test') { return 403; }";
     let config = format!(
         "daemon off; master_process off; user root; pid nginx.pid; error_log stderr;
         events {{}}
@@ -121,18 +123,16 @@ fn storage(pki: &Pki, port: &Port) -> Server {
                 listen 127.0.0.1:{} ssl; root files; dav_methods PUT; keepalive_timeout 0;
                 ssl_certificate host.pem; ssl_certificate_key host.key;
                 ssl_client_certificate ca.pem; ssl_verify_client optional; ssl_verify_depth 5;
-                location /public {{}}
-                location /busy {{ return 503; }}
-                location / {{ if ($ssl_client_i_dn != 'CN=ann,DC=test') {{ return 403; }} }}
+                error_page 495 = @proxy;
+                location / {{ {rules} }}
+                location @proxy {{ {rules} }}
             }}
         }}",
         port.number
     );
     fs::write(pki.path("nginx.conf"), config).unwrap();
-    pki.sh(
-        "mkdir files && echo secret | tee files/data files/public && touch -d '1 hour ago' files/*",
-    );
-    let line = "env OPENSSL_ALLOW_PROXY_CERTS=1 nginx -e stderr -p \"$PWD\" -c nginx.conf";
+    pki.sh("mkdir files && echo secret >files/data && touch -d '1 hour ago' files/*");
+    let line = "nginx -e stderr -p \"$PWD\" -c nginx.conf";
     let mut server = Server::start(&pki.path(""), "nginx", line);
     server.await_ready(|| TcpStream::connect(("127.0.0.1", port.number)).is_ok());
     server
@@ -170,4 +170,25 @@ fn transfers_show_the_job_s_proxy_and_the_cache_gives_nothing_away() {
     wait_until("the first try is made", || has_asked("CN=ann"));
     fs::rename(&bob, &ann).unwrap();
     wait_until("a retry shows the renewed file", || has_asked("CN=bob"));
+}
+
+#[test]
+#[ignore = "needs root, openssl and arcproxy"]
+fn a_server_that_verifies_proxies_takes_the_job_s() {
+    let (pki, port) = (Pki::new(), Port::free());
+    pki.sh("echo secret >data");
+    let line = format!(
+        "openssl s_server -accept 127.0.0.1:{} -WWW -cert host.pem -key host.key -CAfile ca.pem \
+         -Verify 5 -verify_return_error -allow_proxy_certs",
+        port.number
+    );
+    let mut server = Server::start(&pki.path(""), "openssl", &line);
+    server.await_ready(|| TcpStream::connect(("127.0.0.1", port.number)).is_ok());
+    let site = Site::with_config(&format!("{TWO_CORES}[staging]\nca_file = {:?}\n", pki.ca_dir()));
+    let fetch =
+        format!("submit --stage-in in=https://127.0.0.1:{}/data grep -q secret in", port.number);
+    run(&site, &format!("X509_USER_PROXY={:?} {fetch}", pki.proxy("ann", "")));
+    fails(&site, &format!("X509_USER_PROXY= {fetch}"), "CertificateRequired");
+    let unknown = format!("X509_USER_PROXY={:?} {fetch}", pki.proxy("bob", ""));
+    fails(&Site::new(), &unknown, "from no authority that is trusted");
 }

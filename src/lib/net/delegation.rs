@@ -16,8 +16,8 @@ use x509_parser::oid_registry::{OID_X509_COMMON_NAME, OID_X509_EXT_KEY_USAGE};
 use x509_parser::x509::SubjectPublicKeyInfo;
 
 use super::der::{self, BITS, BOOLEAN, FIELD, INTEGER, OCTETS, OID, SEQUENCE, SET, write};
+use super::grid::CLOCK_SKEW;
 use super::grid::proxy::{CERT_INFO, Chain, INHERIT_ALL};
-use super::grid::{CLOCK_SKEW, spell};
 use super::x509;
 use crate::job::Time;
 
@@ -47,8 +47,6 @@ static SPARES: LazyLock<Mutex<Receiver<String>>> = LazyLock::new(|| {
 pub struct Proxy {
     /// The certificate, its key and the rest of its chain, as `X509_USER_PROXY` has them.
     pub pem: String,
-    /// Of the user's own certificate. Nobody has vouched for it.
-    pub subject: String,
     pub expires: Time,
 }
 
@@ -76,7 +74,8 @@ pub fn request() -> Result<(String, String)> {
     Ok((pem, x509::pem("CERTIFICATE REQUEST", &request)))
 }
 
-/// Joins the key from [`request`] and the chain that came back.
+/// Joins the key from [`request`] and the chain that came back. Who vouches for its user is left
+/// to those whom it is shown to.
 pub fn complete(key_pem: &str, chain_pem: &str, now: Time) -> Result<Proxy> {
     let certificates = x509::chain_in(chain_pem).context("the delegated chain")?;
     let chain = Chain::check(&certificates, now)?;
@@ -87,7 +86,7 @@ pub fn complete(key_pem: &str, chain_pem: &str, now: Time) -> Result<Proxy> {
     ensure!(!chain.proxies().is_empty(), "the first certificate is no RFC 3820 proxy");
     let [leaf, rest] = [&certificates[..1], &certificates[1..]].map(x509::chain_pem);
     let pem = format!("{leaf}{}\n{rest}", key_pem.trim());
-    Ok(Proxy { pem, subject: spell(chain.user().subject()), expires: chain.expires() })
+    Ok(Proxy { pem, expires: chain.expires() })
 }
 
 /// The chain that answers a request. Its new proxy lasts as long as the one that signs it.

@@ -35,7 +35,6 @@ pub struct Trust {
 pub struct Holder {
     /// Of the user's own certificate, as [`spell`] gives it.
     pub subject: String,
-    pub issuer: String,
     /// When the first of the certificates does.
     pub expires: Time,
     /// The primary VO comes first.
@@ -71,7 +70,6 @@ impl Trust {
         let (attributes, ignored) = voms::attributes(&chain, servers.as_deref(), &authorities, now);
         Ok(Holder {
             subject: spell(user.subject()),
-            issuer: spell(user.issuer()),
             expires: path.iter().map(rules::end_of).fold(chain.expires(), Time::min),
             attributes,
             ignored,

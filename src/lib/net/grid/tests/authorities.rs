@@ -32,6 +32,11 @@ rules! { World::verify;
     the_issuer_is_known: |it| it.user.issuer = "/CN=Other".into() => "/CN=Other is not in ca_dir";
     the_user_is_signed_by_it: |it| it.user.signer = new_key() => "Ann: its signature is wrong";
     the_user_is_not_signed_with_sha1: |it| it.user.algorithm = "1.2.840.113549.1.1.5" => "SHA-1";
+    the_user_has_a_subject: |it| {
+        it.user.subject.clear();
+        it.proxy = it.user.proxy();
+        it.leaf = it.proxy.proxy()
+    } => "has no subject";
     the_user_has_not_expired: |it| it.user.period = PAST => "Ann: it expired";
     the_user_has_begun: |it| it.user.period = FUTURE => "Ann: it is not valid until";
     the_user_is_no_authority: |it| it.user.set(BASIC_CONSTRAINTS, true, authority_constraints(None)) => "CA:TRUE";

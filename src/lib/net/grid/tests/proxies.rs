@@ -56,7 +56,7 @@ fn a_chain_stands_for_its_user_until_its_first_end() {
     it.leaf.extensions.push(extension("1.2.3", false, &names()));
     let minutes_left = |holder: Holder| (holder.expires.since(now()).as_secs() + 30) / 60;
     let holder = it.verify().unwrap();
-    assert_eq!([&holder.subject, &holder.issuer], ["/DC=test/CN=Ann", "/DC=test/CN=CA"]);
+    assert_eq!(holder.subject, "/DC=test/CN=Ann");
     assert_eq!(minutes_left(holder), 30);
     it.ca.period[1] = HOUR / 4;
     assert_eq!(minutes_left(it.verify().unwrap()), 15);
@@ -81,7 +81,7 @@ fn a_delegated_proxy_is_as_good_as_its_signer_and_can_sign_in_turn() {
     );
     let next = sign(&other_asked, &proxy.pem, now()).unwrap();
     let holder = it.trust().verify(&x509::chain_in(&next).unwrap(), now()).unwrap();
-    assert_eq!((&holder.subject, holder.expires), (&proxy.subject, proxy.expires));
+    assert_eq!((&holder.subject, holder.expires), (&it.user.subject, proxy.expires));
     assert_eq!(holder.attributes[0].vo, "atlas");
 
     let first = complete(&key, &sign(&asked, &it.user.file(&[]), now()).unwrap(), now()).unwrap();
