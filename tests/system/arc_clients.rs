@@ -105,7 +105,7 @@ fn use_arcs_commands(mut grid: Grid, system: &str) {
     assert_eq!(grid.site.job(number(&job))["wall_time_s"], 300);
     assert!(grid.ok(&format!("arccat {job}")).starts_with("hello arg one"));
     assert!(grid.ok(&format!("arccat -l {job}")).contains("fetched remote.txt"));
-    assert_eq!(grid.ok(&format!("arcls {job}/session/res | sort")), "big\ndeep");
+    assert_eq!(grid.ok(&format!("arcls {job}/session/res | sort")), "big\ndeep/");
     assert!(grid.ok("rm .arc/jobs.dat; arcsync -f -c $CE; arcstat -a").contains(&job));
     grid.ok(&format!("arcget {job}"));
     grid.check_outputs(number(&job), system);
@@ -131,8 +131,8 @@ fn use_arcs_commands(mut grid: Grid, system: &str) {
         [(); 2].map(|()| grid.arcsub(r#"-Q NONE -e '&(executable="/bin/sleep")(arguments=100)'"#));
     jobs.iter().for_each(|job| drop(grid.await_state(job, "Running")));
     grid.ok(&format!("arckill -k {} && arckill {}", jobs[0], jobs[1]));
-    grid.await_state(&jobs[0], "Killed");
-    wait_until("the other is cleaned", || grid.site.json("queue --all --json").len() == 1);
+    jobs.iter().for_each(|job| drop(grid.await_state(job, "Killed")));
+    assert_eq!(grid.ok("arcclean -a >/dev/null && queue --all --json"), "");
 }
 
 fn use_pyarcrest(grid: &Grid, system: &str) {

@@ -53,6 +53,9 @@ impl Settings {
         let config = control.parse_config(&text)?;
         let url = config.gateway.url_at(bound, &host::name());
         let tls = Tls::load(control, &config.gateway, &url)?;
+        if config.gateway.ca_dir.is_some() {
+            crate::net::delegation::prepare();
+        }
         let identities = Identities::load(control, &config)?;
         Ok(Settings { config, url, tls, identities, shelf: Default::default() })
     }

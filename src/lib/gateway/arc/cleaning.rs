@@ -1,4 +1,4 @@
-//! `arckill` asks for a job to be cleaned right after it has cancelled it, and does not ask again.
+//! A client may ask for a job to be cleaned right after it has cancelled it, and not ask again.
 //! A restart of the gateway forgets these, and the jobs then stay like any others.
 
 use std::collections::BTreeMap;
