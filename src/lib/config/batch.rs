@@ -21,10 +21,11 @@ pub enum Backend {
     LoadLeveler,
     HtCondor,
     Script,
+    Pilot,
 }
 
 /// The first name of each is the one that is printed.
-const NAMES: [(&str, Backend); 17] = [
+const NAMES: [(&str, Backend); 18] = [
     ("local", Backend::Local),
     ("slurm", Backend::Slurm),
     ("gridengine", Backend::GridEngine),
@@ -34,6 +35,7 @@ const NAMES: [(&str, Backend); 17] = [
     ("loadleveler", Backend::LoadLeveler),
     ("htcondor", Backend::HtCondor),
     ("script", Backend::Script),
+    ("pilot", Backend::Pilot),
     ("sge", Backend::GridEngine),
     ("uge", Backend::GridEngine),
     ("ge", Backend::GridEngine),
@@ -67,6 +69,7 @@ impl Backend {
             Backend::Lsf => "LSF",
             Backend::LoadLeveler => "LoadLeveler",
             Backend::HtCondor => "HTCondor",
+            Backend::Pilot => "pilots",
             Backend::Script => "the batch system",
         }
     }

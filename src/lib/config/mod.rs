@@ -16,6 +16,7 @@ mod notices;
 mod oversubscribe;
 mod part;
 mod people;
+mod pilots;
 mod policies;
 mod public;
 mod queue;
@@ -48,6 +49,7 @@ pub use notices::{Hook, Mail, Program};
 pub use oversubscribe::Oversubscribe;
 pub use part::Part;
 pub use people::{Account, People, User};
+pub use pilots::{PILOT_MARGIN_S, Via};
 pub use policies::Policies;
 pub use queue::Queue;
 pub use resource::{Policy, Reports, Resource, Source};
@@ -256,6 +258,7 @@ impl Config {
                 path.display()
             );
         }
+        self.validate_vias()?;
         self.validate_people()?;
         self.validate_visitors()?;
         self.validate_nodes()

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Backend, Benchmarks, Megabytes, MemoryPer, MemoryUnit, Oversubscribe, People, Period, Rate,
-    Seconds,
+    Seconds, Via,
 };
 use crate::job::units::show_seconds;
 use crate::job::{Description, Digest, Gpus, Shape, counted};
@@ -76,11 +76,40 @@ pub struct Queue {
     pub file_transfer: Option<bool>,
     /// Holds the `script` backend's executables.
     pub scripts: Option<PathBuf>,
+
+    // The rest concerns pilots.
+    /// The queues that they are submitted to. With none, they are started by hand.
+    pub via: Option<Via>,
+    pub pilot_cores: Option<NonZeroU32>,
+    pub pilot_memory: Option<Megabytes>,
+    pub pilot_gpus: Option<u32>,
+    pub pilot_time: Option<Seconds>,
+    /// For each user.
+    pub max_pilots: Option<u32>,
+    /// For each user, in each of those queues.
+    pub max_waiting_pilots: Option<NonZeroU32>,
+    pub pilot_idle: Option<Period>,
+    pub lease: Option<Period>,
+    pub lease_grace: Option<Period>,
+    /// Shell code that must succeed on a node before its pilot calls.
+    pub validate: Option<String>,
+    /// The nodes' own `gm-worker`, in place of a copy of this site's.
+    pub worker: Option<PathBuf>,
+    /// The address that they call, in place of the gateway's.
+    pub relay: Option<String>,
 }
 
 impl Queue {
     pub fn is_batch(&self) -> bool {
-        self.backend != Backend::Local
+        !matches!(self.backend, Backend::Local | Backend::Pilot)
+    }
+
+    pub fn is_pilot(&self) -> bool {
+        self.backend == Backend::Pilot
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.backend == Backend::Local
     }
 
     pub fn transfers_files(&self) -> bool {
@@ -190,6 +219,7 @@ impl Queue {
 
     pub fn validate(&self) -> Result<()> {
         self.validate_batch()?;
+        self.validate_pilots()?;
         self.benchmarks.iter().try_for_each(super::info::check_benchmarks)?;
         ensure!(
             self.max_memory != Some(Megabytes(0)),
@@ -212,7 +242,7 @@ impl Queue {
         job.memory_mb = job.memory_mb.or(self.default_memory.or(self.max_memory).map(|m| m.0));
         job.wall_time_s = job.wall_time_s.or(self.default_time.or(self.max_time).map(|t| t.0));
         job.gpus = job.gpus.or(self.default_gpus);
-        job.requeue = job.requeue.or(self.requeue);
+        job.requeue = job.requeue.or(self.requeue).or(self.is_pilot().then_some(true));
     }
 
     /// The error reads on from "the job".

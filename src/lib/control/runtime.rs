@@ -59,6 +59,11 @@ impl Control {
         self.root.join("run/manager.sock")
     }
 
+    /// Where the gateway brings pilots' links to the manager.
+    pub fn pilots_socket(&self) -> PathBuf {
+        self.root.join("run/pilots.sock")
+    }
+
     /// `part` is the node's name, if the host is divided.
     fn worker_path(&self, part: Option<&str>, kind: &str) -> PathBuf {
         self.root.join(format!(

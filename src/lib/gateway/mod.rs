@@ -84,6 +84,12 @@ impl Gateway {
 }
 
 fn route(call: &mut Call) -> Result<Answer> {
+    if call.settings.config.gateway.listen.is_none() {
+        return Err(refusal(
+            404,
+            "this gateway serves only pilots; give it listen under [gateway]",
+        ));
+    }
     let path = call.path.clone();
     match Vec::from_iter(path.iter().map(String::as_str)).as_slice() {
         ["arex", rest @ ..] => Ok(arc::route(call, rest)),

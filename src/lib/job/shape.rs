@@ -98,6 +98,13 @@ pub struct Shape {
     pub tenant: Tenant,
 }
 
+impl Shape {
+    /// Whether it keeps some others off its host, so that its pilot must have a whole one.
+    pub fn needs_own_host(&self) -> bool {
+        self.exclusive || self.tenant.tenancy.filters || self.tenant.tenancy.bars_others
+    }
+}
+
 impl fmt::Display for Shape {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.exclusive {

@@ -13,12 +13,13 @@ use super::engine::{Engine, Order};
 use super::launch::Launcher;
 use super::link::Link;
 use super::local::{Contact, LocalWorker};
+use super::pilots::{Factory, Hub};
 use super::recall::Recall;
 use crate::config::{Config, Limit};
 use crate::control::{ALL_JOBS, Control, JOBS_PER_GROUP, Journal, Position, Switches, View};
 use crate::job::{AttemptId, Cause, Event, Job, Outcome};
 use crate::pool::Update;
-use crate::schedule::{NodeIndex, NodeSpec, Scheduler, ShareRow, Shares, Situation};
+use crate::schedule::{NodeIndex, NodeSpec, Scheduler, ShareRow, Shares, Situation, is_pilot};
 use crate::sys;
 use crate::wire::worker::{Begun, Report, ToWorker};
 
@@ -39,6 +40,8 @@ pub struct Core {
     locals: Vec<LocalWorker>,
     couriers: Couriers,
     carrier: Carrier,
+    pub hub: Hub,
+    pub factory: Factory,
     /// Until past usage has been read.
     recall: Option<Recall>,
     pub switches: Switches,
@@ -101,6 +104,8 @@ impl Core {
             links: nodes.iter().map(|_| Link::default()).collect(),
             locals: nodes.iter().map(local).collect(),
             couriers,
+            hub: Hub::start(control, config)?,
+            factory: Factory::new(control, config),
             carrier: Carrier::start(control, config, waker)?,
             recall: keeps_shares
                 .then(|| Recall::start(control, config, position.seq, waker))
@@ -125,6 +130,8 @@ impl Core {
                 .map(|it| it.1.next_try)
                 .min(),
             self.couriers.deadline(),
+            self.hub.deadline(),
+            self.factory.deadline(&self.engine),
             self.disk_full.then_some(now + FULL_DISK_RETRY),
             self.engine.account.needs_ticks().then_some(now + POOL_TICK),
             self.engine.next_timer().and_then(|time| now.checked_add(time.since(sys::now()))),
@@ -178,6 +185,7 @@ impl Core {
             let is_starting = link.greeted.is_none() && link.fault.is_none();
             engine.scheduler.set_coming(node, is_starting && !drained);
         }
+        self.hub.tell(engine, &self.switches.drained, now);
         self.couriers.tell(engine, now);
         self.carrier.tell(engine, now);
         // Jobs started on a full disk would only fail, one after another.
@@ -193,6 +201,10 @@ impl Core {
         let may_start = !self.disk_full && !self.switches.paused;
         updates.for_each(|update| engine.hear_pool(update, now, may_start));
         engine.decide(now, may_start, &mut archive(control))?;
+        if self.factory.tend(engine, &mut self.hub, &locked, may_start, now)? {
+            engine.decide(now, may_start, &mut archive(control))?;
+        }
+        self.hub.await_absentees(engine);
 
         let mut changes = std::mem::take(&mut engine.changes);
         locked.append(&mut changes)?;
@@ -215,9 +227,13 @@ impl Core {
         let mut orders = std::mem::take(&mut self.engine.orders);
         // Starts first, since a slot is waiting for each.
         orders.sort_by_key(|(_, order)| matches!(order, Order::Acknowledge(_)));
+        self.hub.welcome(&self.engine, &mut self.launcher);
         for (node, order) in orders {
             let ended = match self.engine.scheduler.is_outlet(node) {
                 true => self.couriers.post(node, order, &self.engine, &mut self.launcher),
+                false if is_pilot(node) => {
+                    self.hub.order(node, order, &self.engine, &mut self.launcher)
+                }
                 false => self.post_to_worker(node, order),
             };
             self.unlaunched.extend(ended.map(|(attempt, outcome)| {
@@ -225,6 +241,7 @@ impl Core {
                 Report { attempt, started: now, ended: now, outcome }
             }));
         }
+        self.hub.flush();
         self.couriers.flush(&self.engine);
         self.links
             .iter_mut()
@@ -334,6 +351,7 @@ impl Core {
         situation.shared = self.engine.account.waits(sys::now());
         situation.staging = self.carrier.progress();
         situation.fetch_waits = self.engine.movements.turns.waits();
+        self.factory.describe(&self.engine, &self.hub, &mut situation);
         self.couriers.describe(&self.engine, &mut situation);
         for (load, link) in situation.nodes.iter_mut().zip(&self.links) {
             load.drained = self.switches.drained.get(&load.spec.name).cloned();

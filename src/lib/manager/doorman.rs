@@ -1,7 +1,7 @@
 //! Keeping the gateway running. The manager holds its socket, so a restart refuses no connection
 //! and needs no root.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -13,8 +13,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
+use crate::config::Config;
 use crate::control::Control;
-use crate::sys::{process, usher};
+use crate::sys::{host, process, usher};
 use crate::wire::manager::Door;
 use crate::wire::worker::MARKER_VARIABLE;
 
@@ -22,8 +23,15 @@ const FIRST_DELAY: Duration = Duration::from_millis(20);
 /// Also how long a gateway must last to count as having worked.
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Listen {
+    At(SocketAddr),
+    /// Where this host's name leads, on the port that it had before.
+    ForPilots,
+}
+
 enum Notice {
-    Configured(Option<SocketAddr>),
+    Configured(Option<Listen>),
     Ended(u32),
     Leave,
 }
@@ -41,7 +49,10 @@ impl Doorman {
     }
 
     /// After the notice is published, which is where the gateway reads the configuration.
-    pub fn configure(&mut self, listen: Option<SocketAddr>) {
+    pub fn configure(&mut self, config: &Config) {
+        let listen = config
+            .has_gateway()
+            .then(|| config.gateway.listen.map_or(Listen::ForPilots, Listen::At));
         // Whoever has asked for this waits for the next word.
         self.control.withdraw_door();
         if self.thread.is_none() && listen.is_some() {
@@ -77,7 +88,7 @@ impl Drop for Doorman {
 struct Watch {
     control: Control,
     sender: Sender<Notice>,
-    listen: Option<SocketAddr>,
+    listen: Option<Listen>,
     socket: Option<TcpListener>,
     child: Option<(Child, Instant)>,
     delay: Duration,
@@ -138,8 +149,12 @@ impl Watch {
     }
 
     fn start(&mut self) -> Result<()> {
-        let Some(address) = self.listen else { return Ok(()) };
-        let socket = self.socket.take().map_or_else(|| bind(address), Ok)?;
+        let socket = match (self.socket.take(), self.listen) {
+            (_, None) => return Ok(()),
+            (Some(kept), _) => kept,
+            (None, Some(Listen::At(address))) => bind(address)?,
+            (None, Some(Listen::ForPilots)) => bind_for_pilots(&self.control)?,
+        };
         let socket = OwnedFd::from(self.socket.insert(socket).try_clone()?);
         let root = self.control.estate().map_or(self.control.root(), |it| it.root());
         let mut command = Command::new(process::sibling("gm-gateway"));
@@ -159,6 +174,17 @@ impl Watch {
         std::thread::Builder::new().spawn(await_end).inspect_err(|_| self.stop())?;
         Ok(())
     }
+}
+
+fn bind_for_pilots(control: &Control) -> Result<TcpListener> {
+    let port = control.pilots_port().unwrap_or(0);
+    let named = (host::name(), port).to_socket_addrs().into_iter().flatten();
+    let address = named.min_by_key(|it| (it.ip().is_loopback(), it.is_ipv6()));
+    let socket = bind(address.unwrap_or((Ipv4Addr::LOCALHOST, port).into()))?;
+    if port == 0 {
+        control.keep_pilots_port(socket.local_addr()?.port())?;
+    }
+    Ok(socket)
 }
 
 pub fn bind(address: SocketAddr) -> Result<TcpListener> {

@@ -1,7 +1,7 @@
 //! Turning an accepted job into what a worker or a courier needs to run one attempt of it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 
@@ -15,6 +15,7 @@ use crate::job::{
 };
 use crate::rte;
 use crate::schedule::{NodeIndex, NodeSpec};
+use crate::wire::pilot::{Grant, Task};
 use crate::wire::worker::{self, Program, Start};
 
 /// The variables that a job is given. One submitted from inside another must not inherit them.
@@ -42,6 +43,19 @@ struct Prepared {
     exported: Vec<Bytes>,
     /// The blob, and where each line ends in it.
     lines: Option<(Vec<u8>, Vec<u32>)>,
+    /// For pilots that see the submitter's files, and for those that do not.
+    for_pilots: [OnceLock<Arc<Program>>; 2],
+}
+
+impl Prepared {
+    /// Whether a variable goes along to a host that is not like the submitter's.
+    fn travels(&self, entry: &Bytes) -> bool {
+        is_own(name_of(entry)) || self.exported.iter().any(|it| it.0 == name_of(entry))
+    }
+}
+
+fn name_of(entry: &Bytes) -> &[u8] {
+    entry.0.split(|byte| *byte == b'=').next().unwrap_or_default()
 }
 
 pub struct Declared {
@@ -121,26 +135,109 @@ impl Launcher {
         node: NodeIndex,
         follows: bool,
     ) -> Result<Start> {
-        let (prepared, node) = (self.prepared(attempt.id)?, &self.nodes[node]);
-        let description = &prepared.accepted.description;
-        let shape = description.shape();
-        let cores = if shape.exclusive { node.cores } else { shape.cores };
+        let prepared = self.prepared(attempt.id)?;
         let mut start =
-            Start { follows, ..self.attempt(&prepared, attempt, on, &node.name, cores)? };
-        let expected = directives::variables(description, attempt.id, cores, Some(&node.name));
-        start.variables.extend(expected.iter().map(|it| variable(it.name, &it.value.0)));
-        start.variables.push(worker::marker(self.control.site_id(), attempt).as_str().into());
-        start.variables.extend(start.directory.iter().map(|it| variable("PWD", &it.0)));
+            Start { follows, ..self.on_node(&prepared, attempt, on, &self.nodes[node])? };
         if self.has_gpus() {
             start.variables.push(variable(VISIBLE_GPUS, on.gpus.join(",")));
         }
         Ok(start)
     }
 
+    fn on_node(
+        &self,
+        prepared: &Prepared,
+        attempt: AttemptId,
+        on: &Placement,
+        node: &NodeSpec,
+    ) -> Result<Start> {
+        let description = &prepared.accepted.description;
+        let shape = description.shape();
+        let cores = if shape.exclusive { node.cores } else { shape.cores };
+        let mut start = self.attempt(prepared, attempt, on, &node.name, cores)?;
+        let expected = directives::variables(description, attempt.id, cores, Some(&node.name));
+        start.variables.extend(expected.iter().map(|it| variable(it.name, &it.value.0)));
+        start.variables.push(worker::marker(self.control.site_id(), attempt).as_str().into());
+        start.variables.extend(start.directory.iter().map(|it| variable("PWD", &it.0)));
+        Ok(start)
+    }
+
+    /// For a pilot.
+    pub fn task(
+        &mut self,
+        attempt: AttemptId,
+        on: &Placement,
+        node: &NodeSpec,
+        is_apart: bool,
+    ) -> Result<(Task, Grant)> {
+        let prepared = self.prepared(attempt.id)?;
+        let (job, mut start) = (&*prepared.accepted, self.on_node(&prepared, attempt, on, node)?);
+        start
+            .variables
+            .extend((!node.gpus.is_empty()).then(|| variable(VISIBLE_GPUS, on.gpus.join(","))));
+        start.program = Some(
+            prepared.for_pilots[usize::from(is_apart)]
+                .get_or_init(|| {
+                    let is_replaced = |entry: &Bytes| name_of(entry) == VISIBLE_GPUS.as_bytes();
+                    let kept = prepared
+                        .program
+                        .environment
+                        .iter()
+                        .filter(|it| !is_replaced(it) && (!is_apart || prepared.travels(it)));
+                    Program {
+                        environment: kept.cloned().collect(),
+                        user: None,
+                        ..Program::clone(&prepared.program)
+                    }
+                    .into()
+                })
+                .clone(),
+        );
+        let (grant, shape) =
+            (self.grant_of(job, attempt, start.streams.clone()), job.description.shape());
+        let task = Task {
+            start,
+            is_ahead: false,
+            cores: if shape.exclusive { node.cores } else { shape.cores },
+            memory_mb: shape.memory_mb,
+            work: grant.work.clone(),
+            has_inputs: !job.description.inputs.is_empty(),
+            outputs: results(declared::of(job, attempt.id).1),
+            credential: job.delegation.as_ref().map(|it| it.kind.variable().into()),
+        };
+        Ok((task, grant))
+    }
+
+    /// For one that a pilot has already.
+    pub fn grant(&mut self, attempt: AttemptId, on: &Placement) -> Result<Grant> {
+        let job = self.prepared(attempt.id)?.accepted.clone();
+        let work = self.control.work_directory(attempt.id.job, &job.user);
+        Ok(self.grant_of(&job, attempt, Streams::of(&job, attempt.id, &on.node, &work)))
+    }
+
+    fn grant_of(&self, job: &Accepted, attempt: AttemptId, streams: Streams) -> Grant {
+        let (control, user) = (&self.control, &job.user);
+        Grant {
+            attempt,
+            user: user.clone(),
+            work: control.work_directory(attempt.id.job, user).into(),
+            directory: job
+                .description
+                .has_own_directory()
+                .then(|| control.own_directory(attempt.id, user).into()),
+            streams,
+            credential: job
+                .delegation
+                .as_ref()
+                .map(|it| control.delegations(&job.owner).copy_path(&it.id, user).into()),
+            umask: job.umask,
+        }
+    }
+
     /// For a batch queue.
     pub fn parcel(&mut self, attempt: AttemptId, on: &Placement, queue: &Queue) -> Result<Parcel> {
         let prepared = self.prepared(attempt.id)?;
-        let Prepared { accepted, program, exported, .. } = &*prepared;
+        let Prepared { accepted, program, .. } = &*prepared;
         let start = self.attempt(
             &prepared,
             attempt,
@@ -148,10 +245,7 @@ impl Launcher {
             backend::NODE,
             accepted.description.shape().cores,
         )?;
-        let goes_along = |entry: &&Bytes| {
-            let name = entry.0.split(|byte| *byte == b'=').next().unwrap_or_default();
-            queue.ssh.is_none() || is_own(name) || exported.iter().any(|it| it.0 == name)
-        };
+        let goes_along = |entry: &&Bytes| queue.ssh.is_none() || prepared.travels(entry);
         let environment = program.environment.iter().filter(goes_along).cloned().collect();
         // A queue is given a directory when its nodes do not see this one.
         let root = self.control.estate().map_or(self.control.root(), |it| it.root());
@@ -321,6 +415,12 @@ impl Launcher {
             kill_grace_s: self.kill_grace_s,
             user: self.control.estate().map(|_| accepted.user.clone()),
         };
-        Ok(Prepared { accepted: Arc::new(accepted), program: Arc::new(program), exported, lines })
+        Ok(Prepared {
+            accepted: Arc::new(accepted),
+            program: Arc::new(program),
+            exported,
+            lines,
+            for_pilots: Default::default(),
+        })
     }
 }

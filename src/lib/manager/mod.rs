@@ -16,6 +16,7 @@ mod launch;
 mod liaison;
 mod link;
 mod local;
+mod pilots;
 mod post;
 mod recall;
 
@@ -143,7 +144,7 @@ pub fn run(control: Control, lock: Lock, tenure: Tenure, door: Option<TcpListene
     };
     manager.load();
     manager.server = Server::start(&manager.control, &manager.config.socket)?;
-    manager.doorman.configure(manager.config.gateway.listen);
+    manager.doorman.configure(&manager.config);
     loop {
         if manager.lock.is_void() {
             log::warn!("its lock has been deleted, so another manager may be running");
@@ -219,7 +220,7 @@ impl Manager {
         self.server.iter().for_each(|it| it.configure(&config.socket));
         (self.config, self.notice) = (config, notice);
         self.load();
-        self.doorman.configure(self.config.gateway.listen);
+        self.doorman.configure(&self.config);
         log::info!("the configuration was read again");
         Ok(())
     }
@@ -290,10 +291,22 @@ impl Manager {
                 return None;
             }
             (Ask::Shares, Ok(core)) => return Some(Answer::Shares(core.shares())),
+            (Ask::Pilots, Ok(core)) => {
+                return Some(Answer::Pilots(
+                    core.hub.loads(&core.engine),
+                    core.factory.decisions(),
+                ));
+            }
+            (Ask::Pardon(name), Ok(core)) => {
+                core.hub.pardon(&name, &mut core.engine);
+                Ok(())
+            }
             (Ask::Waiting(owner), Ok(core)) => {
                 return Some(Answer::Waiting(core.engine.waiting(&owner, crate::sys::now())));
             }
-            (Ask::Shares | Ask::Waiting(_), Err(why)) => return Some(Answer::Refused(why.clone())),
+            (Ask::Shares | Ask::Pilots | Ask::Pardon(_) | Ask::Waiting(_), Err(why)) => {
+                return Some(Answer::Refused(why.clone()));
+            }
             (Ask::Watch(ids), Ok(core)) => {
                 client.watch(ids, &core.engine, core.position.seq);
                 // What can be written while the job runs need not be waited for at its end.
@@ -330,6 +343,7 @@ impl Manager {
             && self.config.gateway.listen.is_none()
             && self.core.as_ref().is_ok_and(|core| {
                 core.engine.is_idle()
+                    && core.hub.is_empty()
                     && self.liaison.can_leave(&core.engine)
                     && !self.chores.aftercare.is_behind(core.position.seq)
             });
@@ -396,9 +410,14 @@ impl Manager {
             (self.chores.waker.as_fd(), false),
             (self.listener.as_fd(), false),
         ];
-        let mut ready =
-            wait::ready(fixed.into_iter().chain(channels.map(|c| c.interest())), deadline)?
-                .into_iter();
+        let mut ready = wait::ready(
+            fixed
+                .into_iter()
+                .chain(channels.map(|c| c.interest()))
+                .chain(core.iter().flat_map(|it| it.hub.interests())),
+            deadline,
+        )?
+        .into_iter();
         let [signalled, woken, called] = [(); 3].map(|()| ready.next() == Some(true));
 
         let links = self

@@ -181,7 +181,7 @@ impl<'a> Preparer<'a> {
 /// What scripts that were written for ARC call it.
 fn arc_name(backend: Backend) -> &'static str {
     match backend {
-        Backend::Local => "fork",
+        Backend::Local | Backend::Pilot => "fork",
         Backend::Slurm => "SLURM",
         Backend::GridEngine => "sge",
         Backend::Pbs => "pbspro",

@@ -74,7 +74,7 @@ impl Scheduler {
             for (party, rank, shape) in queue.line.firsts() {
                 let user = shares.user_of(party);
                 let groups = std::iter::successors(Some((rank, shape)), |(rank, _)| {
-                    queue.line.next(party, Bound::Excluded(*rank)).map(|it| (it.0, it.1))
+                    queue.line.next(party, Bound::Excluded(*rank)).map(|it| (it.0, &it.1.shape))
                 });
                 let mut leaves = groups.map(|(rank, shape)| (rank, self.leave(user, shape, queue)));
                 if let Some((rank, Leave::Later)) = leaves.find(|it| it.1 != Leave::Never)

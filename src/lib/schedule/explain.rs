@@ -86,6 +86,9 @@ pub struct QueueLoad {
     pub running: u32,
     pub max_running: Option<u32>,
     pub batch: Option<BatchLoad>,
+    /// Of a pilot queue: by user, what its jobs wait for. That for anyone else is under "".
+    #[serde(default)]
+    pub pilots: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -192,11 +195,12 @@ impl Situation {
         class.queues().map(|name| self.explain_in(name, class)).unique().join("; ")
     }
 
-    /// The same, if a batch queue holds back the jobs of this class's user in particular.
+    /// The same, if a batch or pilot queue holds back the jobs of this class's user in particular.
     pub fn explain_snags(&self, class: &Class) -> Option<String> {
         let snag =
             |name: &str| self.queues.get(name)?.batch.as_ref()?.snags.get(&*class.user)?.words();
-        class.queues().find_map(snag)?;
+        let of_pilots = |name| self.queues.get(name)?.pilots.as_ref()?.get(&*class.user);
+        class.queues().find_map(|name| snag(name).or_else(|| of_pilots(name)))?;
         let reason = |name| snag(name).cloned().unwrap_or_else(|| self.explain_in(name, class));
         Some(class.queues().map(reason).unique().join("; "))
     }
@@ -240,6 +244,10 @@ impl Situation {
             let reason = batch.outage.clone().or(full).or(self.site_wide(name, queue, class));
             let turn = || format!("waits its turn to be handed to {}", batch.title);
             return reason.or(batch.pause.clone()).unwrap_or_else(turn);
+        }
+        if let Some(reasons) = &queue.pilots {
+            let own = || reasons.get(&*class.user).or(reasons.get("")).cloned();
+            return self.site_wide(name, queue, class).or_else(own).unwrap_or_default();
         }
         if self.kept_from.contains(&PrivateData::Nodes) {
             return self.site_wide(name, queue, class).unwrap_or_else(|| "waits for a node".into());

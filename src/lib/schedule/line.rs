@@ -32,16 +32,26 @@ impl Rank {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Group {
-    party: Party,
+pub(super) struct Group {
+    pub party: Party,
     owner: Arc<str>,
-    shape: Shape,
-    lot: Option<Lot>,
+    pub user: Arc<str>,
+    pub shape: Shape,
+    pub lot: Option<Lot>,
+    pub is_repeatable: bool,
 }
 
 impl Group {
     fn of(party: Party, class: &Class, lot: Option<Lot>) -> Group {
-        Group { party, owner: class.owner.clone(), shape: class.shape, lot }
+        let (owner, user) = (class.owner.clone(), class.user.clone());
+        Group {
+            party,
+            owner,
+            user,
+            shape: class.shape,
+            lot,
+            is_repeatable: class.requeue == Some(true),
+        }
     }
 }
 
@@ -102,9 +112,17 @@ impl Line {
         Some((*party, *rank, &**group))
     }
 
-    pub fn next(&self, party: Party, from: Bound<Rank>) -> Option<(Rank, &Shape, Option<Lot>)> {
+    pub fn next(&self, party: Party, from: Bound<Rank>) -> Option<(Rank, &Group)> {
         let (_, rank, group) = self.first_from(party, from).filter(|it| it.0 == party)?;
-        Some((rank, &group.shape, group.lot))
+        Some((rank, group))
+    }
+
+    /// Each with the numbers of its jobs, in order.
+    pub fn groups(&self) -> impl Iterator<Item = (&Group, impl Iterator<Item = u64>)> {
+        self.heads.values().filter_map(|group| {
+            let Members { first, rest } = self.groups.get(group)?;
+            Some((&**group, [first].into_iter().chain(rest).map(|it| it.job)))
+        })
     }
 
     /// The first job of each party.

@@ -57,8 +57,10 @@ impl Scheduler {
             Some(Fit::Start(queue, shape)) => {
                 let entry = self.queues.get_key_value(queue);
                 let (mut local_slots, mut elsewhere) = (0u32, 0u32);
-                for (_, queue) in entry.into_iter().flat_map(|entry| self.members(entry)) {
-                    match queue.outlet.map(|outlet| self.nodes[outlet].openings()) {
+                for (name, queue) in entry.into_iter().flat_map(|entry| self.members(entry)) {
+                    let in_pilots =
+                        queue.is_pilot().then(|| self.fleet.room_for(Some(name), shape));
+                    match queue.outlet.map(|outlet| self.nodes[outlet].openings()).or(in_pilots) {
                         Some(openings) => elsewhere += openings.min(queue.free_slots()),
                         None => local_slots = local_slots.saturating_add(queue.free_slots()),
                     }
@@ -67,7 +69,11 @@ impl Scheduler {
             }
             Some(Fit::Resume) => {
                 let mut waiting = self.continuing.iter().filter(|(_, own)| **own == Some(lot));
-                waiting.any(|((attempt, node), _)| self.nodes[*node].can_resume(*attempt)).into()
+                waiting
+                    .any(|((attempt, node), _)| {
+                        self.find(*node).is_some_and(|it| it.can_resume(*attempt))
+                    })
+                    .into()
             }
             None => 0,
         }
@@ -85,10 +91,11 @@ impl Scheduler {
         least.tenant.tenancy.core_mates = policies.map(|it| it.core_mates(true)).max().unwrap_or(0);
         // Whatever their labels, since this is an upper bound.
         let here = self.open_nodes().map(|it| it.1.room_for(&least)).fold(0, u32::saturating_add);
+        let here = here.saturating_add(self.fleet.room_for(None, &least));
         self.nodes.iter().map(Node::openings).fold(here, u32::saturating_add)
     }
 
     pub fn has_an_open_node(&self) -> bool {
-        self.nodes.iter().any(|node| node.open)
+        self.nodes.iter().any(|node| node.open) || self.fleet.has_an_open_node()
     }
 }

@@ -8,6 +8,7 @@ mod caps;
 mod company;
 mod doors;
 mod explain;
+mod fleet;
 mod line;
 mod lots;
 mod node;
@@ -24,6 +25,8 @@ use std::sync::Arc;
 pub use caps::Cap;
 pub use doors::Door;
 pub use explain::{BatchLoad, NodeLoad, QueueLoad, SharedWait, Situation, Snag, explain_own_wait};
+pub use fleet::{PilotSpec, Unplaced, is_pilot};
+use line::Group;
 pub use line::Rank;
 pub use lots::{Allowance, Lot};
 pub use node::NodeSpec;
@@ -59,6 +62,7 @@ pub struct Scheduler {
     /// A node has got room back since the last pass.
     has_freed: bool,
     doors: doors::Doors,
+    fleet: fleet::Fleet,
 }
 
 /// What has been learned so far in one walk down the line.
@@ -78,13 +82,15 @@ pub struct Spot {
     pub node: NodeIndex,
     pub gpus: Vec<String>,
     pub queue: Arc<str>,
+    /// It is to wait in a pilot for a slot.
+    pub is_ahead: bool,
 }
 
 impl Spot {
     /// Of an attempt that has been placed.
     pub fn of(class: &Class, on: &Placement, node: NodeIndex) -> Spot {
         let queue = on.queue.as_deref().map_or_else(|| class.queue.clone(), Arc::from);
-        Spot { node, gpus: on.gpus.clone(), queue }
+        Spot { node, gpus: on.gpus.clone(), queue, is_ahead: false }
     }
 }
 
@@ -110,12 +116,31 @@ impl Scheduler {
     }
 
     pub fn node(&self, node: NodeIndex) -> &NodeSpec {
-        &self.nodes[node].spec
+        static GONE: NodeSpec =
+            NodeSpec { name: String::new(), cores: 0, memory_mb: 0, gpus: Vec::new() };
+        self.find(node).map_or(&GONE, |it| &it.spec)
     }
 
-    /// Of the site's own nodes, busy or not.
+    /// None for a pilot that has gone.
+    fn find(&self, node: NodeIndex) -> Option<&Node> {
+        self.nodes.get(node).or_else(|| self.fleet.node(node))
+    }
+
+    fn change<T>(&mut self, node: NodeIndex, change: impl FnOnce(&mut Node) -> T) -> Option<T> {
+        match self.nodes.get_mut(node) {
+            Some(own) => Some(change(own)),
+            None => self.fleet.change(node, change),
+        }
+    }
+
+    /// Of the site's own nodes and its pilots, busy or not.
     pub fn cores(&self) -> usize {
-        self.nodes.iter().filter(|node| !node.is_outlet).map(|it| it.spec.cores as usize).sum()
+        self.nodes
+            .iter()
+            .filter(|node| !node.is_outlet)
+            .map(|it| it.spec.cores as usize)
+            .sum::<usize>()
+            + self.fleet.cores()
     }
 
     pub fn find_node(&self, name: &str) -> Option<NodeIndex> {
@@ -123,17 +148,17 @@ impl Scheduler {
     }
 
     pub fn set_open(&mut self, node: NodeIndex, open: bool) {
-        self.nodes[node].open = open;
+        self.change(node, |it| it.open = open);
     }
 
     pub fn is_open(&self, node: NodeIndex) -> bool {
-        self.nodes[node].open
+        self.find(node).is_some_and(|it| it.open)
     }
 
     /// Whether a job may take the place of one that ends there. Not on a node that is booked
     /// beyond its size, which must come down to it first.
     pub fn allows_succession(&self, node: NodeIndex) -> bool {
-        self.nodes[node].open && !self.nodes[node].is_overbooked()
+        self.nodes.get(node).is_some_and(|it| it.open && !it.is_overbooked())
     }
 
     pub fn rank(&self, job: u64, priority: i32, class: &Class) -> Rank {
@@ -180,12 +205,14 @@ impl Scheduler {
         self.has_freed = had_freed;
         self.bookings_made += 1;
         self.queues.entry(spot.queue.clone()).or_default().running += 1;
-        let node = &mut self.nodes[spot.node];
-        node.intake = node.intake.saturating_sub(is_new.into());
         if is_new {
             self.doors.pass_through(spot.node, attempt.id.job);
         }
-        node.book(attempt, class, spot, ends, self.bookings_made);
+        let order = self.bookings_made;
+        self.change(spot.node, |node| {
+            node.intake = node.intake.saturating_sub(is_new.into());
+            node.book(attempt, class, spot, ends, order);
+        });
     }
 
     /// False if it had nothing booked.
@@ -193,9 +220,12 @@ impl Scheduler {
         self.continuing.remove(&(attempt, node));
         if let Some(shares) = &mut self.shares {
             shares.release(attempt);
-            self.has_freed |= !self.nodes[node].is_outlet;
+            self.has_freed |= !self.nodes.get(node).is_some_and(|it| it.is_outlet);
         }
-        let queue = self.nodes[node].release(attempt).and_then(|it| self.queues.get_mut(&it));
+        let queue = self
+            .change(node, |it| it.release(attempt))
+            .flatten()
+            .and_then(|it| self.queues.get_mut(&it));
         queue.map(|queue| queue.running -= 1).is_some()
     }
 
@@ -207,7 +237,7 @@ impl Scheduler {
         continuing: bool,
         lot: Option<Lot>,
     ) {
-        self.nodes[node].suspend(attempt);
+        self.change(node, |it| it.suspend(attempt));
         if continuing {
             self.continuing.insert((attempt, node), lot);
         } else {
@@ -231,14 +261,15 @@ impl Scheduler {
             withheld: BTreeMap::new(),
         };
         let mut resumed = Vec::new();
-        self.continuing.retain(|&(attempt, index), &mut lot| {
-            let node = &mut self.nodes[index];
+        let mut continuing = std::mem::take(&mut self.continuing);
+        continuing.retain(|&(attempt, index), &mut lot| {
+            let Some(node) = self.find(index) else { return false };
             let first_in_turn = pass.reservations.iter().all(|(other, _)| *other != index);
             let fits = first_in_turn && node.can_resume(attempt);
             match lot.map(|lot| (lot, pass.allowances.get(&lot))) {
                 Some((lot, None)) => drop(pass.withheld.insert(lot, fits.then_some(Fit::Resume))),
                 None | Some((_, Some(Allowance::Offered(_)))) if fits => {
-                    node.resume(attempt);
+                    self.change(index, |it| it.resume(attempt));
                     lot.into_iter().for_each(|lot| pass.use_offer(lot));
                     resumed.push((attempt, index, lot));
                     return false;
@@ -249,6 +280,7 @@ impl Scheduler {
             }
             true
         });
+        self.continuing = continuing;
         (pass, resumed)
     }
 
@@ -261,25 +293,32 @@ impl Scheduler {
 
     fn find_offer(&self, pass: &mut Pass) -> Option<Offer> {
         loop {
-            let has_room = pass.blocked < BACKFILL_DEPTH
-                && self.open_nodes().any(|(_, node)| node.has_a_free_core());
+            let may_look = pass.blocked < BACKFILL_DEPTH;
+            let has_room = may_look && self.open_nodes().any(|(_, node)| node.has_a_free_core());
             let takes = |(name, queue): &(&Arc<str>, &Queue)| {
                 queue.free_slots() > pass.reserved_slots.get(*name).copied().unwrap_or(0)
-                    && queue.outlet.map_or(has_room, |outlet| self.nodes[outlet].openings() > 0)
+                    && match queue.outlet {
+                        Some(outlet) => self.nodes[outlet].openings() > 0,
+                        None if queue.is_pilot() => may_look && self.fleet.has_room(name),
+                        None => has_room,
+                    }
             };
             let takers = |entry| {
                 let is_passable = |it: &(_, _)| takes(it) || !self.is_worth_waiting_for(it.1);
                 self.members(entry).take_while(is_passable).filter(takes)
             };
             let heads = self.queues.iter().filter(|entry| takers(*entry).next().is_some());
-            let ((rank, shape, lot), entry) = self.next_head(&mut pass.walk, heads)?;
+            let ((rank, group), entry) = self.next_head(&mut pass.walk, heads)?;
+            let (shape, lot) = (&group.shape, group.lot);
             let takers = self.doors.sift(takers(entry), rank.job);
             pass.walk.cursor.from = Bound::Excluded(rank);
             let allowance = lot.map(|lot| pass.allowances.get(&lot).copied().ok_or(lot));
             if let Some(Err(lot)) = allowance {
                 // However many wait for the pool, they hide no job that does not.
                 if pass.withheld.entry(lot).or_default().is_none()
-                    && self.place(takers, shape, pass.now, &mut pass.reservations.clone()).is_some()
+                    && self
+                        .place(takers, group, shape, pass.now, &mut pass.reservations.clone())
+                        .is_some()
                 {
                     pass.withheld.insert(lot, Some(Fit::Start(entry.0.clone(), *shape)));
                 }
@@ -287,27 +326,31 @@ impl Scheduler {
             }
             if allowance != Some(Ok(Allowance::Roomless))
                 && let Some(spot) =
-                    self.place(takers.clone(), shape, pass.now, &mut pass.reservations)
+                    self.place(takers.clone(), group, shape, pass.now, &mut pass.reservations)
             {
                 pass.walk.cursor.from = Bound::Included(rank);
                 pass.walk.may_promise &= self.is_outlet(spot.node);
                 lot.into_iter().for_each(|lot| pass.use_offer(lot));
                 return Some(Offer { job: rank.job, spot, lot });
             }
-            let Some((local, _)) = takers.clone().find(|(_, it)| it.is_local()) else { continue };
+            let mut own = takers.clone().filter(|(_, it)| it.is_local() || it.is_pilot());
+            let Some((local, queue)) = own.next() else { continue };
             pass.blocked += 1;
             pass.walk.cursor.blocked += 1;
             if pass.reservations.len() < MAX_RESERVATIONS
-                && let Some(reservation) = self.reserve(shape, pass.now)
+                && let Some(reservation) = match queue.is_pilot() {
+                    true => self.fleet.reserve(local, group, pass.now),
+                    false => self.reserve(shape, pass.now),
+                }
             {
                 // It had the turn if a small job in its place would have started.
                 let small = Shape { cores: 1, ..Shape::default() };
                 // On a node that is kept to a label or a user, that is a small job of theirs.
-                let is_first = has_room && pass.reservations.is_empty();
+                let is_first = (has_room || queue.is_pilot()) && pass.reservations.is_empty();
                 if pass.walk.may_promise
                     && (is_first
                         || self
-                            .place(takers, &small, pass.now, &mut pass.reservations.clone())
+                            .place(takers, group, &small, pass.now, &mut pass.reservations.clone())
                             .is_some())
                 {
                     pass.walk.promise(rank);
@@ -322,6 +365,7 @@ impl Scheduler {
     fn place<'a>(
         &self,
         mut takers: impl Iterator<Item = (&'a Arc<str>, &'a Queue)>,
+        group: &Group,
         shape: &Shape,
         now: Time,
         reservations: &mut [(NodeIndex, Reservation)],
@@ -330,12 +374,15 @@ impl Scheduler {
         takers.find_map(|(name, queue)| {
             let (node, gpus) = match queue.outlet {
                 Some(outlet) => (outlet, Vec::new()),
+                None if queue.is_pilot() => {
+                    return self.fleet.place(name, group, now, reservations);
+                }
                 None => self.nodes_for(shape).find_map(|(index, node)| {
                     let reserved = reservations.iter_mut().filter(|(on, _)| *on == index);
                     Some((index, node.fit(shape, ends, reserved.map(|(_, kept)| kept))?))
                 })?,
             };
-            Some(Spot { node, gpus, queue: name.clone() })
+            Some(Spot { node, gpus, queue: name.clone(), is_ahead: false })
         })
     }
 
@@ -365,7 +412,7 @@ impl Scheduler {
             let batch = settings.is_batch().then(|| BatchLoad::idle(settings));
             Some((
                 name.to_string(),
-                QueueLoad { running, max_running: settings.max_running, batch },
+                QueueLoad { running, max_running: settings.max_running, batch, pilots: None },
             ))
         });
         Situation {

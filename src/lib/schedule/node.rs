@@ -130,6 +130,15 @@ impl Node {
         self.free.cores.clamp(0, self.intake.into()) as u32
     }
 
+    /// Below zero by as many as are booked twice.
+    pub fn idle_cores(&self) -> i64 {
+        self.free.cores
+    }
+
+    pub fn attempts(&self) -> impl Iterator<Item = AttemptId> {
+        self.bookings.keys().copied()
+    }
+
     pub fn is_overbooked(&self) -> bool {
         self.free.slices < 0 || self.free.memory_mb < 0
     }

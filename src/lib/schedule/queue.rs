@@ -38,7 +38,11 @@ impl Queue {
     }
 
     pub fn is_local(&self) -> bool {
-        self.settings.as_ref().is_some_and(|queue| !queue.is_batch())
+        self.settings.as_ref().is_some_and(config::Queue::is_local)
+    }
+
+    pub fn is_pilot(&self) -> bool {
+        self.settings.as_ref().is_some_and(config::Queue::is_pilot)
     }
 
     pub fn rank(&self, job: u64, priority: i32) -> Rank {
@@ -74,7 +78,7 @@ impl Scheduler {
         queue.free_slots() > 0
             && match queue.outlet {
                 Some(outlet) => self.nodes[outlet].is_worth_waiting_for(),
-                None => local.any(Node::is_worth_waiting_for),
+                None => !queue.is_pilot() && local.any(Node::is_worth_waiting_for),
             }
     }
 
@@ -97,7 +101,8 @@ impl Scheduler {
     pub fn outlet(&mut self, name: &str) -> NodeIndex {
         let known = self.nodes.iter().position(|node| node.is_outlet && node.spec.name == name);
         known.unwrap_or_else(|| {
-            let batch = self.queues.get_mut(name).filter(|queue| !queue.is_local());
+            let batch =
+                self.queues.get_mut(name).filter(|queue| !queue.is_local() && !queue.is_pilot());
             let cap = batch.as_ref().and_then(|it| it.settings.as_ref()).map(config::Queue::cap);
             batch.into_iter().for_each(|queue| queue.outlet = Some(self.nodes.len()));
             self.nodes.push(Node::outlet(name, cap.unwrap_or(0)));
@@ -106,7 +111,7 @@ impl Scheduler {
     }
 
     pub fn is_outlet(&self, node: NodeIndex) -> bool {
-        self.nodes[node].is_outlet
+        self.nodes.get(node).is_some_and(|it| it.is_outlet)
     }
 
     /// How many more jobs may be booked there before this is called again.

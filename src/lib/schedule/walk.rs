@@ -16,17 +16,18 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::caps::Leave;
+use super::line::Group;
 use super::queue::Queue;
 use super::shares::{Party, Shares};
-use super::{Lot, MAX_RESERVATIONS, Rank, Scheduler, Standing};
-use crate::job::{Class, Shape};
+use super::{MAX_RESERVATIONS, Rank, Scheduler, Standing};
+use crate::job::Class;
 
 /// After this many blocked groups a party goes last, so that it cannot use up the whole pass.
 const DEPTH_FOR_EACH: usize = 100;
 const MAX_PROMISES: usize = MAX_RESERVATIONS / 2;
 
 type Entry<'a> = (&'a Arc<str>, &'a Queue);
-type Head<'a> = ((Rank, &'a Shape, Option<Lot>), Entry<'a>);
+type Head<'a> = ((Rank, &'a Group), Entry<'a>);
 
 /// The least goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -131,8 +132,8 @@ impl Scheduler {
             walk.cursor = walk.cursors.get(&party).copied().unwrap_or_default();
             // Its queue may have filled up since the party was entered.
             let head = head_of(party, walk.cursor.from).filter(|it| it.0.0 == expected);
-            let Some(((rank, shape, _), (_, queue))) = head else { continue };
-            match self.leave(shares.user_of(party), shape, queue) {
+            let Some(((rank, group), (_, queue))) = head else { continue };
+            match self.leave(shares.user_of(party), &group.shape, queue) {
                 Leave::Now => return head,
                 Leave::Later => walk.current = None,
                 Leave::Never => walk.cursor.from = Bound::Excluded(rank),

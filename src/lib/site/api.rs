@@ -293,6 +293,8 @@ pub struct RteRow {
 #[derive(Serialize, Deserialize)]
 pub struct Overview {
     pub nodes: Vec<NodeRow>,
+    #[serde(default)]
+    pub factory: Vec<crate::wire::manager::Decision>,
     /// How many jobs may run at once, if every queue has a limit.
     pub max_running: Option<u64>,
     pub manager_running: bool,
@@ -318,7 +320,7 @@ pub struct Publication {
 #[derive(Serialize, Deserialize)]
 pub struct NodeRow {
     pub name: String,
-    /// idle, mixed, allocated, draining, drained or down.
+    /// idle, mixed, allocated, draining, drained, quarantined or down.
     pub state: String,
     pub reason: Option<String>,
     pub cores: u32,
@@ -335,6 +337,18 @@ pub struct NodeRow {
     /// Of its worker.
     pub pid: Option<u32>,
     pub cgroup: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pilot: Option<PilotRow>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PilotRow {
+    pub queue: Option<String>,
+    /// The account whose jobs it runs.
+    pub user: Option<String>,
+    /// The factory's, which runs it.
+    pub job: Option<u64>,
+    pub ends: Option<Time>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -36,7 +36,7 @@ pub fn is_running(control: &Control) -> bool {
 /// After a start or a reload: waits for the word of the gateway, if the site has one.
 pub fn await_door(control: &Control) -> Result<Option<Door>> {
     let config = control.notice().and_then(|it| control.parse_config(&it.config).ok());
-    if config.is_none_or(|it| it.gateway.listen.is_none()) {
+    if config.is_none_or(|it| !it.has_gateway()) {
         return Ok(None);
     }
     // A port that is taken may be the last gateway's, for a moment.

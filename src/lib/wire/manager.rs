@@ -2,14 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Counts, Job, JobId, State};
-use crate::schedule::{NodeSpec, ShareRow, Situation};
+use crate::job::{Counts, Job, JobId, State, Time};
+use crate::schedule::{NodeLoad, NodeSpec, ShareRow, Situation};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Ask {
     Situation,
     Shares,
+    Pilots,
+    /// This pilot was resumed, which ends its host's quarantine.
+    Pardon(String),
     /// How many jobs and tasks of this owner wait.
     Waiting(String),
     /// The site was paused or resumed, or a node drained or resumed.
@@ -33,6 +36,7 @@ pub enum Answer {
     Done,
     Refused(String),
     Situation(Situation),
+    Pilots(Vec<PilotLoad>, Vec<Decision>),
     /// None until past usage has been read.
     Shares(Option<Vec<ShareRow>>),
     /// None if the manager keeps no count.
@@ -40,6 +44,29 @@ pub enum Answer {
     Progress(Progress),
     /// The manager holds only unfinished jobs; the files know of these.
     NotHeld(Vec<JobId>),
+}
+
+/// Of one that has not called this manager, little is known.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PilotLoad {
+    pub load: NodeLoad,
+    pub queue: Option<String>,
+    pub user: Option<String>,
+    pub job: Option<u64>,
+    pub ends: Option<Time>,
+    pub quarantine: Option<String>,
+}
+
+/// The factory's, for one queue and user. `gm-nodes --factory --json` prints it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decision {
+    pub queue: String,
+    pub user: String,
+    /// What it last did, and when.
+    pub action: Option<String>,
+    pub acted: Option<Time>,
+    /// Why it does now what it does.
+    pub reason: String,
 }
 
 /// How far a job or task has come.

@@ -5,5 +5,6 @@
 
 pub mod courier;
 pub mod manager;
+pub mod pilot;
 pub mod seal;
 pub mod worker;

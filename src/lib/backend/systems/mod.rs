@@ -168,11 +168,11 @@ pub trait System: Send + Sync {
     }
 }
 
-/// None for a local queue.
+/// None for a queue that has no batch system.
 pub fn of(queue: &Queue) -> Option<Box<dyn System>> {
     let queue = queue.clone();
     Some(match queue.backend {
-        Backend::Local => return None,
+        Backend::Local | Backend::Pilot => return None,
         Backend::Slurm => Box::new(slurm::Slurm(queue)),
         Backend::GridEngine => Box::new(gridengine::GridEngine(queue)),
         Backend::Pbs => Box::new(pbs::Pbs::Professional),

@@ -169,7 +169,8 @@ fn cancel_handed(control: &Control, console: &mut Console) -> Result<()> {
     let site = &mut *site::open(control.root())?;
     let handed = |site: &mut dyn Site| {
         let (mut arrays, mut ids) = (Vec::new(), Vec::new());
-        site.for_each_row(Query::default(), |row| {
+        let selection = Selection { everyone: true, ..Selection::default() };
+        site.for_each_row(Query { selection, ..Query::default() }, |row| {
             match row.array {
                 Some(_) => arrays.push(row.id),
                 None => ids.extend(row.handed.then_some(row.id)),

@@ -101,6 +101,10 @@ impl Locked<'_> {
         self.head
     }
 
+    pub fn control(&self) -> &Control {
+        &self.journal.control
+    }
+
     fn segment(&mut self) -> Result<&File> {
         let wanted = self.head.segment;
         let file = match self.journal.segment.take() {

@@ -192,6 +192,10 @@ impl Identity {
 
     /// None unless the change is the end of an attempt.
     pub fn record<'a>(&'a self, seq: u64, change: &'a Change) -> Option<UsageRecord<'a>> {
+        // The jobs that ran in it have records of their own.
+        if crate::job::piloted_queue(&self.owner).is_some() {
+            return None;
+        }
         let Event::Ended {
             attempt,
             node,

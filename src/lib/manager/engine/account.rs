@@ -14,6 +14,8 @@ use crate::schedule::{Lot, NodeIndex, Rank, SharedWait, Spot};
 
 /// Bounds the work of a ruling. Each user's requests for each resource take turns to be among them.
 const MAX_WANTS: usize = 200;
+/// Of one lot. The ledger is tried with each.
+const MAX_SUPPOSED: u64 = 1000;
 /// How long jobs and their room wait for a pool that says nothing.
 const PATIENCE_S: u64 = 2;
 const SOLD_OUT_FOR: Duration = Duration::from_millis(400);
@@ -156,11 +158,24 @@ impl Account {
     /// How many more jobs of each lot could be granted, as far as the copy of the ledger shows.
     pub fn offers(&self, now: Time) -> BTreeMap<Lot, u32> {
         let any_ready = self.demands.by_lot.values().any(|demand| demand.ready > 0);
-        let ledger = self.ledger.as_ref().filter(|_| any_ready && self.fault.is_none());
-        let Some((ledger, (statement, lots))) = ledger.and_then(|it| Some((it, self.statement()?)))
+        if any_ready { self.offers_if(false, now) } else { BTreeMap::new() }
+    }
+
+    /// The same, if there were room for them all.
+    pub fn obtainable(&self, now: Time) -> BTreeMap<Lot, u32> {
+        self.offers_if(true, now)
+    }
+
+    fn offers_if(&self, all_are_ready: bool, now: Time) -> BTreeMap<Lot, u32> {
+        let ledger = self.ledger.as_ref().filter(|_| self.fault.is_none());
+        let Some((ledger, (mut statement, lots))) =
+            ledger.and_then(|it| Some((it, self.statement()?)))
         else {
             return BTreeMap::new();
         };
+        for want in statement.wants.iter_mut().filter(|_| all_are_ready) {
+            want.ready = want.count.min(MAX_SUPPOSED) as u32;
+        }
         let offers = ledger.offers(&statement, now).into_iter().zip(&statement.wants);
         let beyond_claims =
             offers.map(|(offers, want)| offers.saturating_sub(want.claims.len() as u32));

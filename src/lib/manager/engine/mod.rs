@@ -9,6 +9,7 @@ mod demand;
 mod files;
 mod followers;
 mod gates;
+mod pilots;
 mod pooling;
 mod turns;
 mod workers;
@@ -19,13 +20,15 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::job::{AttemptId, Change, Class, Event, Job, Placement, State, Task, Time};
-use crate::schedule::{Allowance, Lot, NodeIndex, Pass, Scheduler, Spot};
+use crate::schedule::{Allowance, Lot, NodeIndex, Pass, Scheduler, Spot, is_pilot};
 use crate::wire::worker::{Begun, Control};
 use account::Account;
 use batch::Outlet;
 use files::Movements;
 pub use files::{Direction, FileOrder, Move};
 use gates::Gates;
+use pilots::Pilots;
+pub use pilots::Wanted;
 
 /// Finds the jobs that have ended, which the engine does not keep.
 pub type Archive<'a> = &'a mut dyn FnMut(u64) -> Result<Option<Job>>;
@@ -86,6 +89,7 @@ pub struct Engine {
     pub resting: BTreeMap<u64, (Time, String)>,
     timers: BTreeSet<(Time, u64)>,
     gates: Gates,
+    pub pilots: Pilots,
     pub movements: Movements,
     /// How long the tasks of arrays that may have followers have lately taken, in milliseconds.
     paces: BTreeMap<u64, u64>,
@@ -139,6 +143,7 @@ impl Engine {
         let number = job.number;
         job.share_class(&mut self.recent_class);
         self.gates.admit(&job);
+        self.pilots.jobs.extend(job.class.is_pilot().then_some(number));
         if job.live_count() > 0 {
             self.requested.insert(number);
         }
@@ -273,7 +278,10 @@ impl Engine {
         if self.scheduler.is_outlet(spot.node) {
             return self.hand_over(attempt, spot, choice, now);
         }
-        let Spot { node, gpus, queue } = spot;
+        if is_pilot(spot.node) {
+            return self.send_to_pilot(attempt, spot, choice, now);
+        }
+        let Spot { node, gpus, queue, .. } = spot;
         let had_a_choice = self.job(attempt.id.job).is_some_and(|job| job.class.queue != queue);
         let queue = had_a_choice.then(|| queue.to_string());
         self.begin(attempt, node, Placement { gpus, choice, queue, ..self.placement(node) }, now);
@@ -314,7 +322,7 @@ impl Engine {
             return;
         };
         let Some((details, on)) = task.details.as_deref().zip(task.placement()) else { return };
-        if details.started.is_none() && on.batch.is_none() {
+        if details.started.is_none() && on.batch.is_none() && !is_pilot(live.node) {
             return;
         }
         let (class, spot) = (job.class.clone(), Spot::of(&job.class, on, live.node));
@@ -361,9 +369,10 @@ impl Engine {
             for (attempt, on, begun) in attempts {
                 if !self.live.contains_key(&attempt) {
                     let on = on.unwrap_or_default();
+                    let pilot = self.await_pilot(&on);
                     let outlet = on.batch.and(on.queue).map(|it| self.scheduler.outlet(&it));
                     // A node that is not known is this host under an earlier name.
-                    let node = outlet.or(self.scheduler.find_node(&on.node)).unwrap_or(0);
+                    let node = outlet.or(pilot).or(self.scheduler.find_node(&on.node)).unwrap_or(0);
                     self.live.insert(attempt, Live::new(node, begun));
                     self.rebook(attempt);
                     outlet.into_iter().for_each(|outlet| self.take_over(attempt, outlet));
@@ -454,6 +463,7 @@ impl Engine {
         ended.retain(|number| self.job(*number).is_some_and(Job::has_ended));
         for number in &ended {
             self.paces.remove(number);
+            self.pilots.jobs.remove(number);
             if let Some(entry) = self.jobs.remove(number) {
                 self.gates.retire(&entry.job);
             }

@@ -183,7 +183,7 @@ impl Engine {
             return;
         };
         self.account.demands.empty(lot);
-        let spot = Spot { node, gpus: Vec::new(), queue: Arc::default() };
+        let spot = Spot { node, gpus: Vec::new(), is_ahead: false, queue: Arc::default() };
         let claim = Claimed { lot, rank, spot, resumes: true, is_sent: false };
         self.account.claims.insert(attempt, claim);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Engine, Order};
 use crate::job::{AttemptId, Change, Event, Time};
-use crate::schedule::NodeIndex;
+use crate::schedule::{NodeIndex, is_pilot};
 use crate::wire::worker::{Begun, Control, FromWorker, Hello, Report, Spool};
 
 impl Engine {
@@ -46,7 +46,7 @@ impl Engine {
         }
     }
 
-    fn greet(&mut self, node: NodeIndex, hello: Hello, now: Time) {
+    pub(super) fn greet(&mut self, node: NodeIndex, hello: Hello, now: Time) {
         self.workers.insert(node, (hello.worker.clone(), hello.keeps_starts));
         // Orders that were decided before the worker answered would repeat those below.
         self.orders.retain(|(to, _)| *to != node);
@@ -89,9 +89,12 @@ impl Engine {
     }
 
     /// Each with the worker that it was given to, and when it started.
-    fn attempts_on(&self, node: NodeIndex) -> Vec<(AttemptId, String, Option<Time>)> {
-        let here = self.live.iter().filter(|(_, live)| live.node == node);
-        let attempts = here.filter_map(|(attempt, _)| {
+    pub(super) fn attempts_on(&self, node: NodeIndex) -> Vec<(AttemptId, String, Option<Time>)> {
+        let here = match is_pilot(node) {
+            true => self.scheduler.booked_on(node),
+            false => self.live.iter().filter(|it| it.1.node == node).map(|it| *it.0).collect(),
+        };
+        let attempts = here.iter().filter_map(|attempt| {
             let (_, task) = self.task(*attempt)?;
             let worker = task.placement().map(|on| on.worker.clone()).unwrap_or_default();
             Some((*attempt, worker, task.started()))
@@ -119,7 +122,7 @@ impl Engine {
         }
     }
 
-    fn follower_began(&mut self, node: NodeIndex, begun: Begun) {
+    pub(super) fn follower_began(&mut self, node: NodeIndex, begun: Begun) {
         let assigned = self.task(begun.attempt).filter(|(_, task)| task.is_assigned());
         if let Some(on) = assigned.and_then(|(_, task)| task.placement().cloned()) {
             self.begin(begun.attempt, node, on, begun.started);

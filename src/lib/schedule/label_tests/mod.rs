@@ -83,7 +83,7 @@ impl Site {
     fn book(&mut self, number: u64, node: NodeIndex) {
         let class = self.job(number).class;
         let ends = class.shape.wall_time_s.map(|limit| self.now.plus_seconds(limit));
-        let spot = Spot { node, gpus: Vec::new(), queue: class.queue.clone() };
+        let spot = Spot { node, gpus: Vec::new(), is_ahead: false, queue: class.queue.clone() };
         self.scheduler.book(attempt(number), &class, &spot, ends);
         self.placed.insert(number, node);
     }

@@ -8,8 +8,8 @@ use crate::config::PrivateData;
 use crate::control::ALL_JOBS;
 use crate::job::State;
 use crate::schedule::{NodeLoad, Scheduler, Spot};
-use crate::site::{NodeRow, Overview, presence};
-use crate::wire::manager::{Answer, Ask};
+use crate::site::{NodeRow, Overview, PilotRow, presence};
+use crate::wire::manager::{Answer, Ask, Decision, PilotLoad};
 
 impl Direct {
     pub(in crate::site) fn overview(&mut self) -> Result<Overview> {
@@ -19,13 +19,42 @@ impl Direct {
         if let Some(Answer::Situation(situation)) =
             presence::ask(&self.control, &Ask::Situation, SITUATION_PATIENCE)?
         {
-            let nodes = self.visible_nodes(situation.nodes.into_iter().map(node_row).collect())?;
-            return Ok(Overview { nodes, max_running, manager_running: true });
+            let (pilots, factory) = self.pilots(&settings)?;
+            let nodes = self
+                .visible_nodes(situation.nodes.into_iter().map(node_row).chain(pilots).collect())?;
+            return Ok(Overview { nodes, factory, max_running, manager_running: true });
         }
 
         self.record_spooled_results()?;
         let nodes = self.visible_nodes(self.nodes_by_jobs(&settings)?)?;
-        Ok(Overview { nodes, max_running, manager_running: false })
+        Ok(Overview { nodes, factory: Vec::new(), max_running, manager_running: false })
+    }
+
+    /// Whose pilot it is says who has jobs, so where those are private others' are left out.
+    pub(super) fn pilots(&self, settings: &Settings) -> Result<(Vec<NodeRow>, Vec<Decision>)> {
+        let ask = || presence::ask(&self.control, &Ask::Pilots, SITUATION_PATIENCE);
+        let Some(Answer::Pilots(mut loads, mut decisions)) =
+            settings.config.has_pilots().then(ask).transpose()?.flatten()
+        else {
+            return Ok(Default::default());
+        };
+        let is_open =
+            [PrivateData::Jobs, PrivateData::Nodes].iter().all(|it| !self.rights.is_kept_from(*it));
+        loads.retain(|it| is_open || it.user.as_ref() == Some(&self.caller.account));
+        decisions.retain(|it| is_open || it.user == self.caller.account);
+        let rows =
+            loads.into_iter().map(|PilotLoad { load, queue, user, job, ends, quarantine }| {
+                let mut row =
+                    NodeRow { pilot: Some(PilotRow { queue, user, job, ends }), ..node_row(load) };
+                // The rest wait there for a slot.
+                (row.cores_used, row.memory_used_mb) =
+                    (row.cores_used.min(row.cores.into()), row.memory_used_mb.min(row.memory_mb));
+                if quarantine.is_some() {
+                    (row.state, row.reason) = ("quarantined".into(), quarantine);
+                }
+                row
+            });
+        Ok((rows.collect(), decisions))
     }
 
     fn visible_nodes(&self, mut nodes: Vec<NodeRow>) -> Result<Vec<NodeRow>> {
@@ -55,7 +84,11 @@ impl Direct {
         settings.nodes(true).into_iter().for_each(|node| _ = scheduler.add_node(node));
         self.control.sound_view(ALL_JOBS)?.for_each(false, |job| {
             for (attempt, task) in job.live_attempts().filter(|(_, task)| !task.is_assigned()) {
-                let Some(on) = task.placement().filter(|on| on.batch.is_none()) else { continue };
+                let Some(on) =
+                    task.placement().filter(|on| on.batch.is_none() && on.lease_s().is_none())
+                else {
+                    continue;
+                };
                 let node = scheduler.find_node(&on.node).unwrap_or(0);
                 scheduler.book(attempt, &job.class, &Spot::of(&job.class, on, node), None);
                 if task.state == State::Suspended {
@@ -73,13 +106,16 @@ impl Direct {
 
     pub(in crate::site) fn drain(&mut self, node: String, reason: Option<String>) -> Result<()> {
         let nodes = self.overview()?.nodes;
-        let known = nodes.iter().map(|known| &known.name).join(", ");
+        let known = nodes.iter().take(20).map(|known| &known.name).join(", ");
         ensure!(
             nodes.iter().any(|known| known.name == node),
             "unknown node {node:?}; the nodes are {known}"
         );
         self.control.create()?;
         self.control.set_drained(&node, reason.as_deref())?;
+        if reason.is_none() && nodes.iter().any(|it| it.name == node && it.pilot.is_some()) {
+            presence::ask(&self.control, &Ask::Pardon(node), SITUATION_PATIENCE)?;
+        }
         self.tell_manager_of_switches()
     }
 }
@@ -110,5 +146,6 @@ pub(super) fn node_row(load: NodeLoad) -> NodeRow {
         jobs,
         pid: worker,
         cgroup,
+        pilot: None,
     }
 }

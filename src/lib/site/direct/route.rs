@@ -62,8 +62,9 @@ impl Direct {
             .map(|it| it.queues)
             .unwrap_or_default();
         let reach = Reach {
-            here: queues.is_empty() || queues.iter().any(|(_, queue)| !queue.is_apart()),
-            apart: queues.iter().any(|(_, queue)| queue.is_apart()),
+            here: queues.is_empty()
+                || queues.iter().any(|(_, queue)| !settings.config.is_apart(queue)),
+            apart: queues.iter().any(|(_, queue)| queue.is_apart() || queue.is_pilot()),
             adds_rtes: !settings.config.default_rtes.is_empty(),
         };
         self.recent_settings = Some(settings);
@@ -118,7 +119,7 @@ pub(super) fn fit<'a>(
             fill_in(job, queue, nodes);
         }
         let access = person.may_use(name, queue, job.account.as_deref());
-        match access.and_then(|()| admit(job, name, queue, nodes, claim)) {
+        match access.and_then(|()| admit(job, name, queue, config, nodes, claim)) {
             Ok(()) => taken.push(name.to_owned()),
             Err(error) => {
                 (job.cores, job.memory_mb, job.wall_time_s, job.gpus, job.requeue) = before;
@@ -136,7 +137,7 @@ pub(super) fn fit<'a>(
 
 fn fill_in(job: &mut Description, queue: &Queue, nodes: &[NodeSpec]) {
     queue.fill_in(job);
-    let all = nodes.iter().filter(|_| !queue.is_batch()).map(|it| it.memory_mb).max();
+    let all = nodes.iter().filter(|_| queue.is_local()).map(|it| it.memory_mb).max();
     if job.memory_mb == Some(0) {
         job.memory_mb = all.into_iter().chain(queue.max_memory.map(|it| it.0)).min().or(Some(0));
     }
@@ -146,6 +147,7 @@ fn admit(
     job: &Description,
     name: &str,
     queue: &Queue,
+    config: &Config,
     nodes: &[NodeSpec],
     claim: &Claim,
 ) -> Result<()> {
@@ -161,6 +163,13 @@ fn admit(
             job.memory_mb != Some(0),
             "queue {name} must come first for a job that asks for all of a node's memory"
         );
+        if queue.is_pilot() {
+            let vias = queue.vias().iter().filter_map(|it| config.queue.get(it));
+            let verdicts = vias.map(|via| queue.pilot_for(&shape, via).map(drop));
+            let verdict =
+                verdicts.reduce(Result::or).unwrap_or(Ok(())).and_then(|()| queue.admit(&shape));
+            return verdict.or_else(|why| bail!("queue {name} refuses the job: it {why}"));
+        }
         let fitting = nodes.iter().filter(|node| node.too_small_for(&shape).is_none());
         let Some(cores) = fitting.map(|node| node.cores).max() else {
             let largest = nodes.iter().max_by_key(|it| (it.cores, it.memory_mb));

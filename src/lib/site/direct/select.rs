@@ -132,6 +132,8 @@ impl Walk {
                 None => class.queues().any(|name| allows(&selection.queues, name)),
             }
             && allows(&selection.owners, &class.owner)
+            // Pilots are the factory's business, unless they are asked for.
+            && (!class.is_pilot() || named.is_some() || selection.everyone || !selection.owners.is_empty())
             && allows(&selection.accounts, class.account.as_deref().unwrap_or_default());
         (matches && !spans.is_empty()).then_some(Chosen { job, spans, named: named.is_some() })
     }

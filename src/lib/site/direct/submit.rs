@@ -185,12 +185,14 @@ impl Direct {
                     program = visitors::program(&mut description, &queues, rte.is_some())?;
                 }
                 // A script may have moved it to such a queue.
-                if (is_visitor || rte.is_some()) && queues.iter().any(|queue| queue.is_apart()) {
+                if (is_visitor || rte.is_some())
+                    && queues.iter().any(|queue| queue.is_apart() || queue.is_pilot())
+                {
                     remote_directory.get_or_insert_default();
                 }
                 make_array_of_lines(&mut description)?;
                 parents.check(&mut description, jobs.len())?;
-                let is_local = queues.iter().any(|queue| !queue.is_batch());
+                let is_local = queues.iter().any(|queue| queue.is_local());
                 let largest = nodes.iter().filter(|_| is_local).map(|it| it.cores).max();
                 let whole_node = largest.unwrap_or(description.shape().cores);
                 let is_slurm = queues.iter().all(|queue| queue.backend == Backend::Slurm);

@@ -94,7 +94,7 @@ pub fn program(job: &mut Description, queues: &[&Queue], has_rtes: bool) -> Resu
     }
     let name = &job.executable;
     ensure!(!name.0.contains(&b'/'), "the program {name} is not among the job's inputs");
-    if queues.iter().any(|it| it.is_batch()) {
+    if queues.iter().any(|it| !it.is_local()) {
         job.script = Some(sandbox::calling(name));
         return Ok(None);
     }

@@ -1,0 +1,425 @@
+//! Deciding how many pilots to submit, and which to withdraw.
+//!
+//! Pilots are jobs, recorded in the turn that decides on them. So the journal is the factory's own
+//! record, its caps hold whatever a batch system says, and a new manager needs nothing else.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::Hub;
+use super::commission::{Commission, gateway_address};
+use crate::config::{Config, PILOT_MARGIN_S, Queue};
+use crate::control::{Control, Locked};
+use crate::job::units::show_seconds;
+use crate::job::{
+    Cause, Change, Job, JobId, Shape, State, Time, counted, piloted_queue, pilots_owner,
+};
+use crate::manager::engine::{Engine, Wanted};
+use crate::net::Address;
+use crate::schedule::Situation;
+use crate::site::{Caller, Direct, Site, Stream};
+use crate::wire::manager::Decision;
+
+const TICK: Duration = Duration::from_millis(250);
+const FIRST_BACKOFF: Duration = Duration::from_secs(2);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(1800);
+/// A pilot that has waited this long no longer keeps the factory from trying other clusters.
+const PROMPT: Duration = Duration::from_secs(60);
+/// How long pilots must have been spare before they are withdrawn, unless `pilot_idle` is less.
+const SPARE_S: u64 = 10;
+/// The most jobs of a kind that are counted.
+const MAX_COUNTED: u32 = 10_000;
+
+/// A pilot queue, and the account whose pilots they are.
+type Crew = (Arc<str>, Arc<str>);
+
+/// How one crew's pilots have been failing in one queue.
+struct Trouble {
+    failures: u32,
+    until: Instant,
+    why: String,
+    /// What the pilot said, once that has been read.
+    last_words: Arc<OnceLock<String>>,
+}
+
+/// One that has not called yet.
+struct Coming {
+    number: u64,
+    via: Arc<str>,
+    shape: Shape,
+    is_prompt: bool,
+    has_started: bool,
+}
+
+#[derive(Default)]
+struct Muster {
+    wanted: Vec<Wanted>,
+    coming: Vec<Coming>,
+    all: u32,
+}
+
+pub struct Factory {
+    control: Control,
+    config: Config,
+    next_look: Option<Instant>,
+    troubles: BTreeMap<(Crew, Arc<str>), Trouble>,
+    spare_since: BTreeMap<Crew, Instant>,
+    decisions: BTreeMap<Crew, Decision>,
+    /// The crews that wanted pilots or had some, at the last look.
+    active: BTreeSet<Crew>,
+}
+
+fn crew_of(job: &Job) -> Option<Crew> {
+    Some((piloted_queue(&job.class.owner)?.into(), job.class.user.clone()))
+}
+
+/// How many such jobs a pilot would run at once.
+fn capacity(pilot: &Shape, job: &Shape) -> u32 {
+    let has_time = job
+        .wall_time_s
+        .is_none_or(|it| pilot.wall_time_s >= Some(it.saturating_add(PILOT_MARGIN_S)));
+    let by_memory = job.memory_mb.filter(|it| *it > 0).map(|it| pilot.memory_mb.unwrap_or(0) / it);
+    let by_gpus = (!job.gpus.is_none()).then(|| (pilot.gpus.count() / job.gpus.count()) as u64);
+    let counts = [by_memory, by_gpus, job.exclusive.then_some(1)].into_iter().flatten();
+    let count = counts.fold(u64::from(pilot.cores / job.cores.max(1)), u64::min) as u32;
+    if has_time && (pilot.exclusive || !job.needs_own_host()) { count } else { 0 }
+}
+
+/// Takes from the counts what one pilot would run. Gives whether that is anything.
+fn serve(pilot: &Shape, wanted: &[Wanted], left: &mut [u32]) -> bool {
+    let mut free = 1.0;
+    for (kind, left) in wanted.iter().zip(left) {
+        let most = f64::from(capacity(pilot, &kind.shape));
+        let taken = ((most * free + 1e-6) as u32).min(*left);
+        *left -= taken;
+        free -= f64::from(taken) / most.max(1.0);
+    }
+    free < 1.0
+}
+
+impl Factory {
+    pub fn new(control: &Control, config: &Config) -> Factory {
+        let (troubles, spare_since, decisions, active) = Default::default();
+        Factory {
+            control: control.clone(),
+            config: config.clone(),
+            next_look: None,
+            troubles,
+            spare_since,
+            decisions,
+            active,
+        }
+    }
+
+    pub fn deadline(&self, engine: &Engine) -> Option<Instant> {
+        self.next_look.filter(|_| !engine.is_idle() || !self.active.is_empty())
+    }
+
+    /// After the engine's decision. Gives whether there is more for that to decide.
+    pub fn tend(
+        &mut self,
+        engine: &mut Engine,
+        hub: &mut Hub,
+        locked: &Locked,
+        may_start: bool,
+        now: Time,
+    ) -> Result<bool> {
+        self.take_news(engine, hub);
+        let has_work = !engine.pilots.jobs.is_empty()
+            || self.config.queue.values().any(|it| !it.vias().is_empty());
+        if !has_work || self.next_look.is_some_and(|it| Instant::now() < it) {
+            self.next_look.take_if(|_| !has_work);
+            return Ok(false);
+        }
+        let mut musters: BTreeMap<Crew, Muster> = std::mem::take(&mut self.active)
+            .into_iter()
+            .map(|it| (it, Muster::default()))
+            .collect();
+        for (name, queue) in
+            self.config.queue.iter().filter(|it| may_start && !it.1.vias().is_empty())
+        {
+            let each =
+                queue.most_waiting_pilots().saturating_mul(queue.pilot_cores.map_or(16, u32::from));
+            let each = each.saturating_mul(queue.vias().len() as u32).min(MAX_COUNTED);
+            for kind in engine.wanting_pilots(name, each, now) {
+                musters
+                    .entry((name.as_str().into(), kind.user.clone()))
+                    .or_default()
+                    .wanted
+                    .push(kind);
+            }
+        }
+        for job in
+            engine.pilots.jobs.iter().filter_map(|it| engine.job(*it)).filter(|it| !it.has_ended())
+        {
+            let Some((crew, task)) = crew_of(job).zip(job.task(None)) else { continue };
+            let muster = musters.entry(crew).or_default();
+            muster.all += 1;
+            muster.coming.extend(
+                (!task.cancelling && !hub.callers.contains_key(&job.number)).then(|| Coming {
+                    number: job.number,
+                    via: job.class.queue.clone(),
+                    shape: job.class.shape,
+                    is_prompt: now.since(job.submitted) < PROMPT,
+                    has_started: job.first_started.is_some(),
+                }),
+            );
+        }
+        let (before, mut number) = (engine.changes.len(), locked.head().next_job);
+        for (crew, muster) in musters {
+            if muster.all > 0 || !muster.wanted.is_empty() {
+                self.active.insert(crew.clone());
+            }
+            let (deed, reason) = self.decide(
+                &crew,
+                muster,
+                engine,
+                &mut |engine, commission| {
+                    let (accepted, blob) = commission.job(number, locked.control())?;
+                    locked.control().expect_lifetimes()?;
+                    let stored = locked.control().store_blob(blob, locked)?;
+                    engine
+                        .changes
+                        .extend(stored.map(|event| Change::new(JobId::whole(number), now, event)));
+                    engine.submit(number, accepted, now);
+                    number += 1;
+                    Ok(())
+                },
+                now,
+            );
+            self.note(crew, deed, reason, now);
+        }
+        self.next_look = Some(Instant::now() + TICK);
+        Ok(engine.changes.len() > before)
+    }
+
+    fn note(&mut self, crew: Crew, deed: Option<String>, reason: String, now: Time) {
+        deed.iter()
+            .for_each(|deed| log::info!("queue {}: {deed} for {}: {reason}", crew.0, crew.1));
+        let (queue, user) = (crew.0.to_string(), crew.1.to_string());
+        let blank = || Decision { queue, user, action: None, acted: None, reason: String::new() };
+        let decision = self.decisions.entry(crew).or_insert_with(blank);
+        decision.reason = reason;
+        if deed.is_some() {
+            (decision.action, decision.acted) = (deed, Some(now));
+        }
+    }
+
+    fn take_news(&mut self, engine: &Engine, hub: &mut Hub) {
+        for job in hub.arrivals.drain(..).filter_map(|it| engine.job(it)) {
+            crew_of(job).map(|crew| self.troubles.remove(&(crew, job.class.queue.clone())));
+        }
+        let changed =
+            engine.touched.intersection(&engine.pilots.jobs).filter_map(|it| engine.job(*it));
+        for job in changed.filter(|it| it.has_ended()) {
+            let has_called = hub.callers.remove(&job.number).is_some();
+            let Some((crew, task)) = crew_of(job).zip(job.task(None)) else { continue };
+            if task.state == State::Failed && !(has_called && task.cause == Some(Cause::Time)) {
+                let why =
+                    format!("pilot {} failed: {}", job.number, task.failure().unwrap_or_default());
+                let last_words = self.fail(crew, job.class.queue.clone(), why);
+                let (control, id) = (self.control.clone(), JobId::whole(job.number));
+                // Without a thread, the reason is only the shorter.
+                let _ = std::thread::Builder::new()
+                    .spawn(move || read_last_words(control, id).map(|it| last_words.set(it)));
+            }
+        }
+    }
+
+    fn fail(&mut self, crew: Crew, via: Arc<str>, why: String) -> Arc<OnceLock<String>> {
+        log::warn!("queue {}: {why}", crew.0);
+        let (now, key) = (Instant::now(), (crew, via));
+        let (failures, until) = match self.troubles.get(&key) {
+            // Those that were submitted together fail together.
+            Some(it) if now < it.until => (it.failures, it.until),
+            earlier => {
+                let failures = earlier.map_or(0, |it| it.failures);
+                (failures + 1, now + (FIRST_BACKOFF * (1 << failures.min(12))).min(LONGEST_BACKOFF))
+            }
+        };
+        let last_words = Arc::<OnceLock<String>>::default();
+        self.troubles.insert(key, Trouble { failures, until, why, last_words: last_words.clone() });
+        last_words
+    }
+
+    fn address(&self, queue: &Queue) -> Result<Option<Address>> {
+        match &queue.relay {
+            Some(relay) => relay.parse().map(Some),
+            None => gateway_address(&self.control, &self.config),
+        }
+    }
+
+    /// Gives what it has done, if anything, and why.
+    fn decide(
+        &mut self,
+        crew: &Crew,
+        Muster { wanted, mut coming, mut all }: Muster,
+        engine: &mut Engine,
+        submit: &mut dyn FnMut(&mut Engine, Commission) -> Result<()>,
+        now: Time,
+    ) -> (Option<String>, String) {
+        let queue = self.config.queue.get(&*crew.0).cloned().unwrap_or_default();
+        let counts = wanted.iter().map(|it| it.count).collect_vec();
+        let demand = match counts.iter().sum::<u32>() {
+            0 => "no job could start that has no pilot".into(),
+            count => format!("at least {} could start", counted(count, "job")),
+        };
+        let mut spare = Vec::new();
+        for via in coming.iter().map(|it| &it.via).unique() {
+            let mut left = counts.clone();
+            let own = coming.iter().filter(|it| it.via == *via).sorted_by_key(|it| !it.has_started);
+            spare.extend(
+                own.filter(|it| !serve(&it.shape, &wanted, &mut left) && !it.has_started)
+                    .map(|it| it.number),
+            );
+        }
+        let since = *self.spare_since.entry(crew.clone()).or_insert_with(Instant::now);
+        if spare.is_empty() {
+            self.spare_since.remove(crew);
+        } else if since.elapsed().as_secs() >= SPARE_S.min(queue.pilot_idle_s()) {
+            spare.iter().for_each(|number| engine.cancel(*number, &pilots_owner(&crew.0), now));
+            return (Some(format!("withdrew {}", counted(spare.len(), "pilot"))), demand);
+        }
+
+        let mut open = queue
+            .vias()
+            .iter()
+            .filter(|_| !wanted.is_empty())
+            .map(|it| Arc::<str>::from(&**it))
+            .collect_vec();
+        let (mut sent, mut obstacles) = (BTreeMap::<Arc<str>, u32>::new(), Vec::new());
+        let waiting = |coming: &[Coming], via: &str| {
+            coming.iter().filter(|it| *it.via == *via).count() as u32
+        };
+        while let Some(place) = open.iter().position_min_by_key(|via| waiting(&coming, via)) {
+            let via = open[place].clone();
+            let mut left = counts.clone();
+            for pilot in coming.iter().filter(|it| it.is_prompt || it.via == via) {
+                serve(&pilot.shape, &wanted, &mut left);
+            }
+            let settings = self.config.queue.get(&*via).cloned().unwrap_or_default();
+            let unserved = wanted.iter().zip(&left).filter(|it| *it.1 > 0);
+            let shape =
+                unserved.filter_map(|it| queue.pilot_for(&it.0.shape, &settings).ok()).next();
+            let (trouble, here) =
+                (self.troubles.get(&(crew.clone(), via.clone())), waiting(&coming, &via));
+            let outcome = match (shape, trouble) {
+                // After a failure, one at a time until one has called.
+                (_, Some(it)) if here > 0 || Instant::now() < it.until => {
+                    Err(Some(it.explain(&via)))
+                }
+                (None, _) => Err(None),
+                _ if all >= queue.most_pilots() => {
+                    Err(Some(format!("there are {} (max_pilots)", counted(all, "pilot"))))
+                }
+                _ if here >= queue.most_waiting_pilots() => {
+                    Err(Some(format!("{via} has its fill of waiting ones (max_waiting_pilots)")))
+                }
+                (Some(shape), _) => match self.address(&queue) {
+                    Ok(None) => Err(Some("the gateway is starting".into())),
+                    Ok(Some(address)) => {
+                        let commission = Commission {
+                            queue: (&crew.0, &queue),
+                            via: (&via, &settings),
+                            user: &crew.1,
+                            shape,
+                            address: &address,
+                        };
+                        submit(engine, commission).map(|()| shape).map_err(|error| {
+                            self.fail(crew.clone(), via.clone(), format!("{error:#}"));
+                            Some(format!("{error:#}"))
+                        })
+                    }
+                    Err(error) => Err(Some(format!("{error:#}"))),
+                },
+            };
+            match outcome {
+                Ok(shape) => {
+                    coming.push(Coming {
+                        number: 0,
+                        via: via.clone(),
+                        shape,
+                        is_prompt: true,
+                        has_started: false,
+                    });
+                    *sent.entry(via).or_default() += 1;
+                    all += 1;
+                }
+                Err(obstacle) => {
+                    open.remove(place);
+                    obstacles.extend(obstacle);
+                }
+            }
+        }
+        let deed = sent
+            .iter()
+            .map(|(via, count)| format!("{} to {via}", counted(*count, "pilot")))
+            .join(" and ");
+        let awaited =
+            (!coming.is_empty()).then(|| format!("{} to come", counted(coming.len(), "pilot")));
+        let reason = [demand].into_iter().chain(awaited).chain(obstacles).unique().join("; ");
+        ((!deed.is_empty()).then(|| format!("submitted {deed}")), reason)
+    }
+
+    pub fn decisions(&self) -> Vec<Decision> {
+        self.decisions.values().cloned().collect()
+    }
+
+    pub fn describe(&self, engine: &Engine, hub: &Hub, situation: &mut Situation) {
+        let census = hub.census(engine);
+        for (name, queue) in self.config.queue.iter().filter(|it| it.1.is_pilot()) {
+            let own = census.keys().chain(self.active.iter()).filter(|crew| *crew.0 == **name);
+            let reasons = own.map(|crew| {
+                let room = census.get(crew).map(|count| {
+                    format!(
+                        "; {} no room for it",
+                        match count {
+                            1 => "the one that is here has".into(),
+                            _ => format!("the {count} that are here have"),
+                        }
+                    )
+                });
+                let factory = self.decisions.get(crew).map(|it| format!("; {}", it.reason));
+                (
+                    crew.1.to_string(),
+                    format!(
+                        "waits for a pilot{}{}",
+                        room.unwrap_or_default(),
+                        factory.unwrap_or_default()
+                    ),
+                )
+            });
+            let hint =
+                if queue.vias().is_empty() { "; start one with `gm-worker --connect`" } else { "" };
+            let reasons =
+                reasons.chain([(String::new(), format!("waits for a pilot{hint}"))]).collect();
+            situation.queues.entry(name.clone()).and_modify(|it| it.pilots = Some(reasons));
+        }
+    }
+}
+
+impl Trouble {
+    fn explain(&self, via: &str) -> String {
+        let words = self.last_words.get().map(|it| format!(": {it}")).unwrap_or_default();
+        let next = match self.until.saturating_duration_since(Instant::now()).as_secs_f64().ceil()
+            as u64
+        {
+            0 => "one at a time is tried".into(),
+            seconds => format!("the next try is in {}", show_seconds(seconds)),
+        };
+        format!("in {via}, {}{words}; {next}", self.why)
+    }
+}
+
+fn read_last_words(control: Control, id: JobId) -> Option<String> {
+    let site: &mut dyn Site = &mut Direct::new(control, Caller::this_process());
+    // Its end is recorded only when the turn that saw it is over.
+    let said = crate::sys::wait::until(Duration::from_secs(5), || {
+        site.read(id, Stream::Stderr, None, 0).map(|it| it.ended.then_some(it.bytes))
+    });
+    Some(format!("{:.300}", String::from_utf8_lossy(&said.ok()??.0).trim().lines().last()?))
+}
