@@ -11,6 +11,7 @@ mod manager;
 mod site;
 
 mod info;
+mod pilot;
 
 mod worker;
 

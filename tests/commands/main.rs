@@ -35,6 +35,7 @@ mod manager;
 mod monitor;
 mod notices;
 mod own_files;
+mod pilot_workers;
 mod pool_crashes;
 mod pool_mishaps;
 mod pool_policies;

@@ -11,6 +11,7 @@ pub mod example_site;
 pub mod gateway;
 pub mod mint;
 pub mod nginx;
+pub mod pilot;
 pub mod pki;
 pub mod records;
 pub mod relay;

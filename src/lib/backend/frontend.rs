@@ -32,7 +32,7 @@ gm_timer=$!
 trap 'kill "$gm_timer"' EXIT
 "#;
 /// Leaves all but the first line of the input to the code in that line.
-const FIRST_LINE: &str = r#"read -r gm_line; eval "$gm_line""#;
+pub const FIRST_LINE: &str = r#"read -r gm_line; eval "$gm_line""#;
 
 pub struct Step {
     pub status: i32,
@@ -77,7 +77,7 @@ impl Frontend {
     }
 
     /// `words` are the same to every kind of login shell.
-    fn shell(&self, words: &[&str]) -> Command {
+    pub fn shell(&self, words: &[&str]) -> Command {
         let Some(ssh) = &self.ssh else {
             let mut shell = Command::new("/bin/sh");
             shell.args(words).current_dir(&self.home.root);

@@ -12,6 +12,7 @@ use super::Control;
 use crate::sys::files::{self, PathContext};
 
 const PREFIX: &str = "gmp.";
+const RELAY_PREFIX: &str = "gmr.";
 const SECRET_BYTES: usize = 32;
 
 #[derive(Clone)]
@@ -54,6 +55,23 @@ impl Control {
 impl PilotCredentials {
     fn over(&self, job: u64) -> Hmac<Sha256> {
         self.0.clone().chain_update(format!("job {job}"))
+    }
+
+    fn over_relay(&self, name: &str) -> Hmac<Sha256> {
+        self.0.clone().chain_update(format!("relay {name}"))
+    }
+
+    /// It lets a relay pass on the credentials of others, and is no pilot's.
+    pub fn mint_for_relay(&self, name: &str) -> String {
+        let proof = self.over_relay(name).finalize().into_bytes();
+        format!("{RELAY_PREFIX}{name}.{}", hex::encode(proof))
+    }
+
+    pub fn is_relay(&self, credential: &str) -> bool {
+        let parts = credential.strip_prefix(RELAY_PREFIX).and_then(|it| it.rsplit_once('.'));
+        parts.is_some_and(|(name, proof)| {
+            hex::decode(proof).is_ok_and(|it| self.over_relay(name).verify_slice(&it).is_ok())
+        })
     }
 
     pub fn mint(&self, job: u64) -> String {

@@ -5,6 +5,7 @@ mod arc;
 mod download;
 mod exchange;
 mod identity;
+mod link;
 mod published;
 mod server;
 mod tls;
@@ -25,6 +26,7 @@ use crate::wire::manager::Door;
 use exchange::{Answer, Call, refusal};
 use identity::Identities;
 pub use identity::{Judge, Proofs, Visitor};
+pub use link::serve_transfers;
 use published::Page;
 use tls::Tls;
 
@@ -35,6 +37,7 @@ pub struct Gateway {
     settings: Mutex<Arc<Settings>>,
     /// By identity.
     crowd: Crowd<String>,
+    links: link::Links,
 }
 
 /// What is made anew when the configuration is reloaded.
@@ -120,7 +123,13 @@ pub fn run(control: Control) -> Result<()> {
         crate::net::delegation::prepare();
     }
     let settings = Mutex::new(Arc::new(settings));
-    let gateway = Arc::new(Gateway { control, bound, settings, crowd: Crowd::default() });
+    let gateway = Arc::new(Gateway {
+        control,
+        bound,
+        settings,
+        crowd: Crowd::default(),
+        links: Default::default(),
+    });
     let _runtime = server::start(gateway.clone(), listener)?;
     gateway.announce(None)?;
     loop {

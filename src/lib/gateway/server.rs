@@ -25,7 +25,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::Gateway;
 use super::exchange::{Answer, Call, Payload, Peer};
-use crate::config;
+use crate::{config, pilot};
 
 /// Of a request's line and headers.
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -51,7 +51,7 @@ pub fn start(gateway: Arc<Gateway>, listener: std::net::TcpListener) -> Result<R
 #[derive(Default)]
 struct Census(Mutex<(u32, HashMap<IpAddr, u32>)>);
 
-struct Counted(Arc<Census>, IpAddr);
+struct Counted(Arc<Census>, Mutex<Option<IpAddr>>);
 
 impl Census {
     fn counts(&self) -> MutexGuard<'_, (u32, HashMap<IpAddr, u32>)> {
@@ -76,17 +76,26 @@ impl Census {
         );
         *all += 1;
         each.insert(address, own + 1);
-        Ok(Counted(self.clone(), address))
+        Ok(Counted(self.clone(), Some(address).into()))
+    }
+}
+
+impl Counted {
+    /// A whole cluster's pilots may come from one address.
+    fn leave_address(&self) {
+        let each = &mut self.0.counts().1;
+        if let Some(address) = pilot::lock(&self.1).take()
+            && let Some(own @ 2..) = each.remove(&address)
+        {
+            each.insert(address, own - 1);
+        }
     }
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        let (all, each) = &mut *self.0.counts();
-        *all -= 1;
-        if let Some(own @ 2..) = each.remove(&self.1) {
-            each.insert(self.1, own - 1);
-        }
+        self.leave_address();
+        self.0.counts().0 -= 1;
     }
 }
 
@@ -137,6 +146,11 @@ async fn converse(
             log::warn!("{address} - the handshake failed: {error}");
         }
     })?;
+    if stream.get_ref().1.alpn_protocol() == Some(pilot::frames::ALPN) {
+        let halves = pilot::frames::split(stream);
+        tokio::spawn(super::link::serve(gateway, halves, address, move || counted.leave_address()));
+        return Ok(());
+    }
     let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
     let peer = Arc::new(Peer { address, chain });
     let service = service_fn(move |request: Request<Incoming>| {

@@ -23,6 +23,7 @@ use rustls::{
 use crate::config;
 use crate::control::Control;
 use crate::net::{self, Fresh, Stamp, site_certificate, x509};
+use crate::pilot::frames::ALPN;
 
 pub struct Tls {
     files: Files,
@@ -83,7 +84,7 @@ impl Files {
             false => builder.with_no_client_auth(),
         };
         let mut config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));
-        config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
+        config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into(), ALPN.into()];
         Ok(config.into())
     }
 }

@@ -16,22 +16,8 @@ use crate::job::{
 use crate::rte;
 use crate::schedule::{NodeIndex, NodeSpec};
 use crate::wire::pilot::{Grant, Task};
-use crate::wire::worker::{self, Program, Start};
+use crate::wire::worker::{self, OWN_VARIABLES, Program, Start};
 
-/// The variables that a job is given. One submitted from inside another must not inherit them.
-const OWN_VARIABLES: [&str; 11] = [
-    "GRIDMILL_JOB_ID",
-    "GRIDMILL_TASK_ID",
-    "GRIDMILL_JOB_NAME",
-    "GRIDMILL_ATTEMPT",
-    "GRIDMILL_QUEUE",
-    "GRIDMILL_NODE",
-    "GRIDMILL_CORES",
-    "GRIDMILL_NTASKS",
-    "GRIDMILL_MEMORY_MB",
-    "GRIDMILL_LINE",
-    worker::MARKER_VARIABLE,
-];
 const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
 /// How many descriptions are kept at hand, new or in use.
 const CACHED_JOBS: usize = 64;

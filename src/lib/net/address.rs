@@ -33,7 +33,7 @@ pub struct Address {
 pub struct Pin([u8; 32]);
 
 impl Pin {
-    fn of(certificate: &[u8]) -> Result<Pin> {
+    pub fn of(certificate: &[u8]) -> Result<Pin> {
         Ok(Pin(Sha256::digest(x509::parse(certificate)?.public_key().raw).into()))
     }
 }
@@ -128,13 +128,21 @@ impl Address {
     /// `proxy` is a file with a certificate, its key and its chain. Callers add the token, and
     /// timeouts for all but connecting.
     pub fn agent(&self, proxy: Option<&Path>) -> Result<Agent> {
-        let verifier: Arc<dyn ServerCertVerifier> = match self.pin {
+        let config = super::client().timeout_connect(Some(CONNECT_TIMEOUT)).build();
+        let connector = Secured::connector(self.verifier()?, proxy)?;
+        Ok(Agent::with_parts(config, connector, DefaultResolver::default()))
+    }
+
+    pub fn verifier(&self) -> Result<Arc<dyn ServerCertVerifier>> {
+        Ok(match self.pin {
             Some(pin) => Arc::new(Pinned(pin, super::provider().signature_verification_algorithms)),
             None => secured::trusting(&super::tls(grid_authorities()?, None)?)?,
-        };
-        let config = super::client().timeout_connect(Some(CONNECT_TIMEOUT)).build();
-        let connector = Secured::connector(verifier, proxy)?;
-        Ok(Agent::with_parts(config, connector, DefaultResolver::default()))
+        })
+    }
+
+    pub fn host_and_port(&self) -> (&str, u16) {
+        let (host, port) = split_host(self.url.trim_start_matches("https://"));
+        (host, port.and_then(|it| it.parse().ok()).unwrap_or(443))
     }
 }
 

@@ -31,10 +31,10 @@ use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 
-pub use address::{Address, grid_authorities, pin_of};
+pub use address::{Address, Pin, grid_authorities, pin_of};
 pub use fresh::{Fresh, Stamp};
 pub use location::{Link, Location};
-pub use secured::{Secured, trusting};
+pub use secured::{Secured, explain, trusting};
 
 use crate::sys::files::{self, PathContext};
 

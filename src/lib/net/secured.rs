@@ -85,7 +85,7 @@ impl Secured {
     }
 }
 
-fn explain(error: io::Error) -> io::Error {
+pub fn explain(error: io::Error) -> io::Error {
     let text = match error.get_ref().and_then(|it| it.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(CertificateError::Other(why))) => {
             format!("invalid peer certificate: {why}")

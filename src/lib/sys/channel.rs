@@ -38,6 +38,14 @@ pub fn accept(listener: &UnixListener) -> impl Iterator<Item = Channel> {
     std::iter::from_fn(|| Channel::new(listener.accept().ok()?.0).ok())
 }
 
+/// Copies until either side ends. `io::copy` would splice, which locks a pipe while it waits.
+pub fn pump(mut source: impl Read, mut sink: impl Write) {
+    let mut chunk = vec![0; 4 * READ_BYTES];
+    while let Ok(count @ 1..) = source.read(&mut chunk)
+        && sink.write_all(&chunk[..count]).is_ok()
+    {}
+}
+
 pub struct Channel {
     stream: UnixStream,
     inbox: Vec<u8>,
@@ -62,6 +70,11 @@ impl Channel {
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(None),
             other => other.and_then(|s| s.map(Channel::new).transpose()).cannot("connect to", path),
         }
+    }
+
+    /// Of a new one, for those who have their own way to wait.
+    pub fn into_stream(self) -> UnixStream {
+        self.stream
     }
 
     /// The peer has gone or has talked nonsense. What it said before that can still be taken.

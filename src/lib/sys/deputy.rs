@@ -23,6 +23,8 @@ pub enum Duty {
     Stage,
     Sweep,
     StageZero,
+    Transfer,
+    Relay,
 }
 
 pub fn start(user: &str, duty: Duty) -> Result<Channel> {

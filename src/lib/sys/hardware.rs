@@ -28,7 +28,7 @@ pub fn nodes(config: &config::Config, detect_gpus: bool) -> Vec<NodeSpec> {
 }
 
 /// The undivided host: as configured, and detected where it is not.
-fn node(configured: &config::Node, detect_gpus: bool) -> NodeSpec {
+pub fn node(configured: &config::Node, detect_gpus: bool) -> NodeSpec {
     NodeSpec {
         name: configured.name.clone().unwrap_or_else(host::name),
         cores: configured.cores.map_or_else(cores, u32::from),

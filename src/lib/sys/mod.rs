@@ -35,6 +35,12 @@ pub mod wait;
 
 use crate::job::Time;
 
+/// Unlike an `Instant`, it goes on while the host sleeps, and means the same to other processes.
+pub fn since_boot() -> std::time::Duration {
+    let clock = nix::time::ClockId::CLOCK_BOOTTIME;
+    clock.now().map_or(std::time::Duration::MAX, Into::into)
+}
+
 pub fn now() -> Time {
     std::time::SystemTime::now().into()
 }

@@ -7,4 +7,5 @@ pub mod courier;
 pub mod manager;
 pub mod pilot;
 pub mod seal;
+pub mod transfer;
 pub mod worker;

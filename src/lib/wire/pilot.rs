@@ -14,6 +14,9 @@ pub const VERSION: u32 = 1;
 /// Holds the address of `gm-worker --connect`, which on a command line others could read.
 pub const ADDRESS_VARIABLE: &str = "GRIDMILL_CONNECT";
 
+/// Comes before the host and port of a relay that was started over ssh, on a line of its output.
+pub const RELAY_GREETING: &str = "gridmill relay at ";
+
 /// The first message on each link.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hello {

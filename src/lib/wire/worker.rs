@@ -4,6 +4,7 @@
 //! repeats it in each `Hello`, so what it does not mention there it never began.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,22 @@ pub const VERSION: u32 = 1;
 
 /// The variable by which an attempt's processes are found when nothing else is left of it.
 pub const MARKER_VARIABLE: &str = "GRIDMILL_RUN";
+
+/// The variables that a job is given. One started from inside another must not inherit them.
+pub const OWN_VARIABLES: [&str; 11] = [
+    "GRIDMILL_JOB_ID",
+    "GRIDMILL_TASK_ID",
+    "GRIDMILL_JOB_NAME",
+    "GRIDMILL_ATTEMPT",
+    "GRIDMILL_QUEUE",
+    "GRIDMILL_NODE",
+    "GRIDMILL_CORES",
+    "GRIDMILL_NTASKS",
+    "GRIDMILL_MEMORY_MB",
+    "GRIDMILL_LINE",
+    MARKER_VARIABLE,
+];
+pub const LEASE_ENDED: &str = "its pilot lost touch with the site until its lease ran out";
 
 pub fn marker(site: &str, attempt: AttemptId) -> String {
     format!("{MARKER_VARIABLE}={site}/{attempt}")
@@ -105,6 +122,8 @@ pub enum ToWorker {
     Sweep(Vec<Begun>),
     /// The same for those of one user of a shared site.
     SweepAs(String, Vec<Begun>),
+    /// To a pilot's shepherd only: at this time since the boot, its job is killed as lost.
+    Lease(Duration),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

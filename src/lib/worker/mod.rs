@@ -30,10 +30,9 @@ use crate::sys::{account, process, usher};
 use crate::wire::worker::{
     Begun, Control, FromWorker, Hello, Program, Report, Start, ToWorker, VERSION,
 };
-use slots::{News, Slots};
+pub use slots::{News, Slots};
 use spool::Spool;
-use sweep::Sweeper;
-pub use sweep::serve_sweep;
+pub use sweep::{Sweeper, serve_sweep};
 
 /// A follower that has not begun by then goes back, to be scheduled afresh.
 const FOLLOWER_PATIENCE: Duration = Duration::from_secs(1);
@@ -225,7 +224,7 @@ impl Worker {
             ToWorker::SweepAs(user, lost) => {
                 self.sweeper.add_as(Some(&user), &self.site, lost, Vec::new())
             }
-            ToWorker::Attach { .. } => {}
+            ToWorker::Attach { .. } | ToWorker::Lease(_) => {}
         }
     }
 
@@ -233,7 +232,7 @@ impl Worker {
     /// the manager after a pause. To fail it would fail the whole queue, one job after another.
     fn begin(&mut self, mut start: Start) -> Option<Begun> {
         let user = start.program.as_ref().and_then(|it| it.user.clone());
-        match self.slots.vacant(&self.site, &self.spool, user.as_deref()) {
+        match self.slots.vacant(&self.site, Some(&self.spool), user.as_deref()) {
             Ok(slot) => return Some(slot.begin(start)),
             Err(error) if error.is::<account::Refusal>() => {
                 let (now, outcome) =

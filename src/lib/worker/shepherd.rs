@@ -29,10 +29,13 @@ use crate::sys::files::{self, PathContext};
 use crate::sys::spawn::{self, Spawner};
 use crate::sys::wait::{self, Signals};
 use crate::sys::{self, account, process};
-use crate::wire::worker::{Control, FromWorker, Program, Report, Start, ToWorker};
+use crate::wire::worker::{Control, FromWorker, LEASE_ENDED, Program, Report, Start, ToWorker};
 
 /// How long spare output files stay in a work directory with no task to use them.
 const SPARE_LIFETIME: Duration = Duration::from_millis(100);
+/// A wait stands still while the host sleeps, and a lease does not.
+const LEASE_LOOK: Duration = Duration::from_secs(1);
+const SHORTEST_LOOK: Duration = Duration::from_millis(1);
 
 struct Shepherd {
     worker: Channel,
@@ -41,6 +44,8 @@ struct Shepherd {
     streams: Streams,
     cgroup: Option<Cgroup>,
     last_program: Option<Arc<Program>>,
+    /// In a pilot: when, since the boot, its job must be gone.
+    lease: Option<Duration>,
     /// It takes no further job.
     leaving: bool,
 }
@@ -66,11 +71,13 @@ pub fn run(cgroup: Option<PathBuf>) -> Result<()> {
         streams: Streams::default(),
         cgroup,
         last_program: None,
+        lease: None,
         leaving: false,
     };
     while !shepherd.leaving {
         match shepherd.worker.take() {
             Some(ToWorker::Start(start)) => shepherd.tend(*start)?,
+            Some(ToWorker::Lease(end)) => shepherd.lease = Some(end),
             Some(_) => {}
             None if shepherd.streams.has_spares() => {
                 let until = Instant::now() + SPARE_LIFETIME;
@@ -105,13 +112,14 @@ impl Shepherd {
         start.restore(&mut self.last_program);
         let program = start.program.clone().context("a start came without a program")?;
         let started = sys::now();
-        let outcome = match self.launch(&start, &program) {
-            Ok(attempt) => {
+        let outcome = match (!self.is_overdue()).then(|| self.launch(&start, &program)) {
+            None => Outcome::failure(Cause::NodeLost, LEASE_ENDED),
+            Some(Ok(attempt)) => {
                 let mut outcome = self.watch(attempt, &start)?;
                 rte::amend(&program, &start, &mut outcome);
                 outcome
             }
-            Err(error) => Outcome::failure(Cause::Start, format!("{error:#}")),
+            Some(Err(error)) => Outcome::failure(Cause::Start, format!("{error:#}")),
         };
         self.publish_output(true);
         let report = Report { attempt: start.attempt, started, ended: sys::now(), outcome };
@@ -126,8 +134,14 @@ impl Shepherd {
 
     fn watch(&mut self, mut attempt: Attempt, start: &Start) -> Result<Outcome> {
         loop {
+            // Before any renewal is read, since the job may by now run elsewhere.
+            if self.is_overdue() {
+                attempt.stop(Cause::NodeLost, Some(LEASE_ENDED.into()));
+                attempt.kill_now();
+            }
             while let Some(message) = self.worker.take() {
                 match message {
+                    ToWorker::Lease(end) => self.lease = Some(end),
                     ToWorker::Control(id, _) if id != start.attempt => {}
                     ToWorker::Control(_, Control::Cancel) => attempt.stop(Cause::Cancelled, None),
                     ToWorker::Control(id, Control::Suspend) => {
@@ -154,8 +168,14 @@ impl Shepherd {
             if attempt.is_past_its_first_moments() {
                 self.publish_output(false);
             }
-            self.listen(Some(attempt.next_check()))?;
+            let left = self.lease.map(|end| end.saturating_sub(sys::since_boot()));
+            let look = left.map(|left| Instant::now() + left.clamp(SHORTEST_LOOK, LEASE_LOOK));
+            self.listen(look.into_iter().chain([attempt.next_check()]).min())?;
         }
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.lease.is_some_and(|end| sys::since_boot() >= end)
     }
 
     fn publish_output(&mut self, ended: bool) {

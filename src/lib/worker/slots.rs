@@ -22,6 +22,7 @@ use crate::sys::channel::Channel;
 use crate::sys::process::{self, Reaped};
 use crate::sys::usher::{self, Part};
 use crate::sys::wait::{self, Interest};
+use crate::wire::pilot::ADDRESS_VARIABLE;
 use crate::wire::worker::{Begun, Control, FromWorker, Program, Report, Start, ToWorker};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(60);
@@ -111,7 +112,12 @@ impl Slots {
     }
 
     /// The slot that was busy last, or a new one.
-    pub fn vacant(&mut self, site: &str, spool: &Spool, user: Option<&str>) -> Result<&mut Slot> {
+    pub fn vacant(
+        &mut self,
+        site: &str,
+        spool: Option<&Spool>,
+        user: Option<&str>,
+    ) -> Result<&mut Slot> {
         ensure!(!self.stopping, "the worker is stopping");
         let now = Instant::now();
         let idle = self
@@ -127,11 +133,15 @@ impl Slots {
         Ok(&mut self.slots[place])
     }
 
-    fn hire(&mut self, site: &str, spool: &Spool, user: Option<&str>) -> Result<usize> {
+    fn hire(&mut self, site: &str, spool: Option<&Spool>, user: Option<&str>) -> Result<usize> {
         self.made += 1;
         let name = format!("slot-{site}-{}{}-{}", self.part, std::process::id(), self.made);
         let cgroup = self.cgroup.as_ref().map(|parent| parent.child(&name)).transpose()?;
-        let (path, spool) = (cgroup.as_ref().map(|it| it.path().to_owned()), spool.share()?);
+        let path = cgroup.as_ref().map(|it| it.path().to_owned());
+        let spool = match spool {
+            Some(spool) => spool.share()?,
+            None => File::options().write(true).open("/dev/null")?,
+        };
         let started = match user {
             Some(user) => usher::start(user, Part::Shepherd { cgroup: path }, Some(spool.as_fd())),
             None => start_shepherd(path, spool).context("cannot start a shepherd"),
@@ -160,6 +170,11 @@ impl Slots {
                 Control::Cancel | Control::Recall => {}
             }
         }
+    }
+
+    /// Until when, since the boot, the running attempts may go on.
+    pub fn renew(&mut self, lease: Duration) {
+        self.slots.iter_mut().filter(|it| it.busy.is_some()).for_each(|it| it.grant(lease));
     }
 
     pub fn take_was_suspended(&mut self, attempt: AttemptId) -> bool {
@@ -240,13 +255,17 @@ fn start_shepherd(cgroup: Option<PathBuf>, spool: File) -> Result<(i32, UnixStre
     let (ours, theirs) = UnixStream::pair()?;
     // The same file as this process, even after an upgrade has replaced it.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("gm-worker").arg("--shepherd");
+    command.arg0("gm-worker").arg("--shepherd").env_remove(ADDRESS_VARIABLE);
     command.args(cgroup.iter().flat_map(|path| ["--cgroup".as_ref(), path.as_path()]));
     let child = command.stdin(OwnedFd::from(theirs)).stdout(spool).spawn()?;
     Ok((child.id().cast_signed(), ours))
 }
 
 impl Slot {
+    pub fn grant(&mut self, lease: Duration) {
+        self.channel.send(&ToWorker::Lease(lease));
+    }
+
     pub fn begin(&mut self, mut start: Start) -> Begun {
         let begun = Begun { attempt: start.attempt, started: crate::sys::now() };
         start.abridge(&mut self.last_program);

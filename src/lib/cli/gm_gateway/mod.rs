@@ -4,6 +4,8 @@ mod explain;
 mod mapfile;
 mod tokens;
 
+use std::io::Write;
+
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 
@@ -12,7 +14,8 @@ use super::output::Console;
 use crate::config::Period;
 use crate::control::Control;
 use crate::gateway;
-use crate::sys::{process, usher};
+use crate::pilot::relay::Relay;
+use crate::sys::{logging, process, usher};
 
 /// Look after a site's network door
 ///
@@ -33,6 +36,7 @@ Examples:
   gm-gateway token ann --listen 0.0.0.0:8443
   gm-gateway token south --cluster --lifetime 365d
   gm-gateway revoke ann
+  GRIDMILL_CONNECT=$(cat relay.address) gm-gateway relay --listen 0.0.0.0:8444
   gm-gateway explain '/DC=org/DC=example/CN=Ann Lee' --fqan /atlas/Role=production
   gm-gateway mapfile -o grid-mapfile local-mapfile .bio=https://vo.example.org/members";
 
@@ -65,6 +69,16 @@ enum Verb {
     /// Merge a grid-mapfile from files and URLs; made for cron, and silent on success. A source
     /// that fails is reported, and its last good copy is used
     Mapfile(mapfile::Options),
+    /// Gather many pilots into one connection to a site, as for nodes with no route out. It prints
+    /// the address for `gm-worker --relay` and a queue's relay key, which stays the same while its
+    /// token and port do. It keeps nothing, and needs no control directory
+    Relay {
+        /// Where its pilots reach it, such as 0.0.0.0:8444
+        #[arg(long, value_name = "ADDRESS:PORT")]
+        listen: std::net::SocketAddr,
+        /// The site's, with a pilot's token that only this relay has [default: $GRIDMILL_CONNECT]
+        address: Option<String>,
+    },
     /// What the manager starts, with the listening socket as standard input
     #[command(hide = true)]
     Serve {
@@ -90,6 +104,13 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         Verb::Explain(options) => explain::explain(control, options, console),
         Verb::Leases { json } => explain::leases(&control()?, json, console),
         Verb::Mapfile(options) => mapfile::merge(options, console),
+        Verb::Relay { listen, address } => {
+            let relay = Relay::bind(listen, super::gm_worker::site_address(address)?)?;
+            writeln!(console, "{}", relay.address()?)?;
+            console.flush()?;
+            let _log = logging::to_stderr(log::LevelFilter::Info);
+            relay.run(None)
+        }
         Verb::Serve { shared } => {
             process::shed_inheritance_above(if shared { usher::INHERITED } else { 2 })?;
             if shared {

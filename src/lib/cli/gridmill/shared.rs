@@ -175,6 +175,8 @@ pub fn deputy() -> Result<()> {
         Duty::Stage => crate::staging::deputy::serve_staging(asker),
         Duty::Sweep => worker::serve_sweep(asker),
         Duty::StageZero => rte::serve_stage_zero(asker),
+        Duty::Transfer => crate::gateway::serve_transfers(asker),
+        Duty::Relay => backend::serve_relay(asker),
     }
     Ok(())
 }

@@ -108,7 +108,7 @@ impl Identities {
     }
 
     /// It is read each time, so that a revocation holds at once.
-    fn holder_of(&self, hash: &TokenHash) -> Result<(TokenKind, String)> {
+    pub fn holder_of(&self, hash: &TokenHash) -> Result<(TokenKind, String)> {
         let (id, token) = (hash.id(), self.judge.control.token(hash)?);
         let token = token.with_context(|| {
             format!("token {id} is unknown or was revoked; ask the site for a new one")

@@ -12,6 +12,7 @@ use itertools::Itertools;
 
 use super::Hub;
 use super::commission::{Commission, gateway_address};
+use super::relays::Relays;
 use crate::config::{Config, PILOT_MARGIN_S, Queue};
 use crate::control::{Control, Locked};
 use crate::job::units::show_seconds;
@@ -60,6 +61,8 @@ struct Muster {
     wanted: Vec<Wanted>,
     coming: Vec<Coming>,
     all: u32,
+    /// The queues that it has pilots in.
+    vias: BTreeSet<Arc<str>>,
 }
 
 pub struct Factory {
@@ -71,6 +74,7 @@ pub struct Factory {
     decisions: BTreeMap<Crew, Decision>,
     /// The crews that wanted pilots or had some, at the last look.
     active: BTreeSet<Crew>,
+    relays: Relays,
 }
 
 fn crew_of(job: &Job) -> Option<Crew> {
@@ -112,6 +116,7 @@ impl Factory {
             spare_since,
             decisions,
             active,
+            relays: Relays::default(),
         }
     }
 
@@ -159,6 +164,7 @@ impl Factory {
             let Some((crew, task)) = crew_of(job).zip(job.task(None)) else { continue };
             let muster = musters.entry(crew).or_default();
             muster.all += 1;
+            muster.vias.insert(job.class.queue.clone());
             muster.coming.extend(
                 (!task.cancelling && !hub.callers.contains_key(&job.number)).then(|| Coming {
                     number: job.number,
@@ -173,6 +179,11 @@ impl Factory {
         for (crew, muster) in musters {
             if muster.all > 0 || !muster.wanted.is_empty() {
                 self.active.insert(crew.clone());
+            }
+            for via in muster.vias.iter().filter(|it| Relays::is_needed(&self.config, &crew.0, it))
+            {
+                // It keeps their relay running, and has logged why that is down.
+                let _ = self.relays.address(&self.control, &self.config, &crew, via);
             }
             let (deed, reason) = self.decide(
                 &crew,
@@ -193,6 +204,7 @@ impl Factory {
             );
             self.note(crew, deed, reason, now);
         }
+        self.relays.retain(|crew| self.active.contains(crew));
         self.next_look = Some(Instant::now() + TICK);
         Ok(engine.changes.len() > before)
     }
@@ -246,9 +258,12 @@ impl Factory {
         last_words
     }
 
-    fn address(&self, queue: &Queue) -> Result<Option<Address>> {
+    fn address(&mut self, queue: &Queue, crew: &Crew, via: &Arc<str>) -> Result<Option<Address>> {
         match &queue.relay {
             Some(relay) => relay.parse().map(Some),
+            None if Relays::is_needed(&self.config, &crew.0, via) => {
+                self.relays.address(&self.control, &self.config, crew, via)
+            }
             None => gateway_address(&self.control, &self.config),
         }
     }
@@ -257,7 +272,7 @@ impl Factory {
     fn decide(
         &mut self,
         crew: &Crew,
-        Muster { wanted, mut coming, mut all }: Muster,
+        Muster { wanted, mut coming, mut all, .. }: Muster,
         engine: &mut Engine,
         submit: &mut dyn FnMut(&mut Engine, Commission) -> Result<()>,
         now: Time,
@@ -319,8 +334,8 @@ impl Factory {
                 _ if here >= queue.most_waiting_pilots() => {
                     Err(Some(format!("{via} has its fill of waiting ones (max_waiting_pilots)")))
                 }
-                (Some(shape), _) => match self.address(&queue) {
-                    Ok(None) => Err(Some("the gateway is starting".into())),
+                (Some(shape), _) => match self.address(&queue, crew, &via) {
+                    Ok(None) => Err(Some("the gateway or the relay is starting".into())),
                     Ok(Some(address)) => {
                         let commission = Commission {
                             queue: (&crew.0, &queue),

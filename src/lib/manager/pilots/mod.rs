@@ -5,6 +5,7 @@ mod commission;
 mod factory;
 mod hub;
 mod quarantine;
+mod relays;
 mod roster;
 
 pub use factory::Factory;
