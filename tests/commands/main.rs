@@ -36,6 +36,8 @@ mod monitor;
 mod notices;
 mod own_files;
 mod pilot_workers;
+mod pilot_factory;
+mod pilot_leases;
 mod pool_crashes;
 mod pool_mishaps;
 mod pool_policies;

@@ -31,6 +31,7 @@ mod licence_corpus;
 mod manuals;
 mod monitor;
 mod mount;
+mod pilot_slurm;
 mod pool;
 mod runtime_environments;
 mod s3;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::access::Visit;
+use crate::config::Backend;
 use crate::job::{
     Amount, Bytes, Cause, Description, Gpus, JobId, Name, Needs, RteRequest, Selector, Span, State,
     Time, Usage, allowance,
@@ -341,7 +342,17 @@ pub struct NodeRow {
     pub pilot: Option<PilotRow>,
 }
 
-#[derive(Serialize, Deserialize)]
+impl NodeRow {
+    /// Whether a queue's jobs run on it.
+    pub fn serves(&self, queue: &str, backend: Backend) -> bool {
+        match &self.pilot {
+            Some(pilot) => pilot.queue.as_deref() == Some(queue),
+            None => backend == Backend::Local,
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
 pub struct PilotRow {
     pub queue: Option<String>,
     /// The account whose jobs it runs.

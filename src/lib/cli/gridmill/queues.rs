@@ -37,9 +37,13 @@ pub fn queues(site: &mut dyn Site, json: bool, console: &mut Console) -> Result<
         Ok(())
     })?;
     let nodes = site.overview()?.nodes;
-    let local_cores: u64 = nodes.iter().map(|node| u64::from(node.cores)).sum();
-    let local_used: u64 = nodes.iter().map(|node| node.cores_used).sum();
-    let local = [nodes.len() as u64, local_cores, local_cores.saturating_sub(local_used)];
+    let own_size = |queue: &str, backend| {
+        let own = nodes.iter().filter(|node| node.serves(queue, backend));
+        own.fold([0; 3], |[count, cores, free], node| {
+            let more = u64::from(node.cores);
+            [count + 1, cores + more, free + more.saturating_sub(node.cores_used)]
+        })
+    };
     let headings = [
         "QUEUE",
         "BACKEND",
@@ -55,7 +59,11 @@ pub fn queues(site: &mut dyn Site, json: bool, console: &mut Console) -> Result<
     for QueueSize { name, default, backend, ssh, size, error } in queues {
         let (name, ssh) = (name.as_str(), ssh.as_deref());
         let [waiting, batch_waiting, running] = counts.get(name).copied().unwrap_or_default();
-        let size = if backend == Backend::Local { Some(local) } else { size };
+        let size = if matches!(backend, Backend::Local | Backend::Pilot) {
+            Some(own_size(name, backend))
+        } else {
+            size
+        };
         let [nodes, cores, free_cores] = size.map_or([None; 3], |size| size.map(Some));
         let row = QueueRow {
             name,

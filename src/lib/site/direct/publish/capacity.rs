@@ -47,19 +47,21 @@ impl<'a> Survey<'a> {
         Survey { config, deadline: Instant::now() + patience, answers }
     }
 
-    pub fn finish(self, nodes: &[NodeRow]) -> Sizes<'a> {
+    pub fn finish(self, nodes: &[NodeRow], pilots: &[NodeRow]) -> Sizes<'a> {
         let next = || {
             self.answers.recv_timeout(self.deadline.saturating_duration_since(Instant::now())).ok()
         };
         let mut by_queue = BTreeMap::from_iter(std::iter::from_fn(next));
-        let open = nodes.iter().filter(|it| ["idle", "mixed"].contains(&it.state.as_str()));
-        let own = Capacity {
-            nodes: nodes.len() as u32,
-            cores: nodes.iter().map(|it| u64::from(it.cores)).sum(),
-            free_cores: open.map(|it| u64::from(it.cores).saturating_sub(it.cores_used)).sum(),
-        };
-        let local = self.config.queue.iter().filter(|it| !it.1.is_batch());
-        by_queue.extend(local.map(|(name, _)| (name.clone(), Ok(Some(own)))));
+        for (name, queue) in self.config.queue.iter().filter(|it| !it.1.is_batch()) {
+            let own = nodes.iter().chain(pilots).filter(|it| it.serves(name, queue.backend));
+            let open = own.clone().filter(|it| ["idle", "mixed"].contains(&it.state.as_str()));
+            let capacity = Capacity {
+                nodes: own.clone().count() as u32,
+                cores: own.map(|it| u64::from(it.cores)).sum(),
+                free_cores: open.map(|it| u64::from(it.cores).saturating_sub(it.cores_used)).sum(),
+            };
+            by_queue.insert(name.clone(), Ok(Some(capacity)));
+        }
         Sizes { config: self.config, by_queue }
     }
 }

@@ -99,7 +99,7 @@ impl Direct {
             (offered_rtes(&own, &root), has_cache.then(|| cache_use(&own, &root)).flatten())
         });
         let (runtime_environments, cache) = on_disk.unwrap_or_default();
-        let sizes = survey.finish(&nodes);
+        let sizes = survey.finish(&nodes, &self.pilots(&settings).unwrap_or_default().0);
         let queues = config.queue.iter().map(|(name, queue)| {
             let (size, tally) =
                 (sizes.of(name), census.queues.get(name.as_str()).copied().unwrap_or_default());
@@ -122,7 +122,7 @@ impl Direct {
                 free_slots: known.map(|it| it.free_cores),
                 used_slots: tally.used_slots,
                 requested_slots: tally.requested_slots,
-                limits: limits(queue, if queue.is_batch() { &[] } else { &nodes }),
+                limits: limits(queue, if queue.is_local() { &nodes } else { &[] }),
                 jobs: tally.jobs,
                 mean_wait_s: history.mean_wait_s(name),
             }
