@@ -88,29 +88,39 @@ struct Run {
 struct Grid {
     directory: PathBuf,
     clusters: [Site; 3],
+    /// The site whose gateway has the pool, unless that is a directory.
+    _hub: Option<Site>,
 }
 
 impl Grid {
-    fn start(scratch: &Path, policy: &str, units: u32) -> Grid {
+    fn start(scratch: &Path, policy: &str, units: u32, is_remote: bool) -> Grid {
         let directory = tempfile::tempdir_in(scratch).unwrap().keep();
         fs::create_dir(directory.join("beats")).unwrap();
         File::create(directory.join("log")).unwrap();
         std::os::unix::fs::symlink(std::env::current_exe().unwrap(), directory.join("bench"))
             .unwrap();
+        let seat = format!("[resource.seat]\ntotal = {units}\npolicy = '{policy}'\n");
+        let hub = is_remote.then(|| {
+            Site::start(&directory, &format!("[gateway]\nlisten = '127.0.0.1:0'\n{seat}"))
+        });
         let clusters = CLUSTERS.map(|name| {
-            let config = format!(
-                "name = '{name}'\npool = '../pool'\n[node]\ncores = {}\n\
-                 [resource.seat]\ntotal = {units}\npolicy = '{policy}'\n",
-                2 * UNITS
-            );
+            let (pool, seat) = match &hub {
+                Some(hub) => {
+                    (hub.output(&format!("gm-gateway token --cluster --address {name}")), "")
+                }
+                None => ("../pool".into(), &*seat),
+            };
+            let (pool, cores) = (pool.trim(), 2 * UNITS);
+            let config =
+                format!("name = '{name}'\npool = '{pool}'\n[node]\ncores = {cores}\n{seat}");
             Site::start(&directory, &config)
         });
-        Grid { directory, clusters }
+        Grid { directory, clusters, _hub: hub }
     }
 
     /// With the flood in full flow.
     fn flooded(scratch: &Path, policy: &str) -> Grid {
-        let grid = Grid::start(scratch, policy, UNITS);
+        let grid = Grid::start(scratch, policy, UNITS, false);
         grid.queue_work(0, FLOOD_JOBS);
         sleep_until(now() + WARM_UP_S);
         grid
@@ -233,9 +243,18 @@ fn shares(scratch: &Path, policy: &str) -> Vec<Figure> {
     ]
 }
 
-/// One unit goes round the clusters. Under a flood, some policies would hardly ever pass one on.
 fn handover(scratch: &Path, policy: &str) -> Vec<Figure> {
-    let grid = Grid::start(scratch, policy, 1);
+    let measures = [
+        ("From an end in one cluster to a start in another (median, 95th percentile)", false),
+        ("The same through a gateway, over HTTPS on loopback", true),
+    ];
+    measures
+        .map(|(it, is_remote)| pass_round(&Grid::start(scratch, policy, 1, is_remote), it))
+        .into()
+}
+
+/// One unit goes round the clusters. Under a flood, some policies would hardly ever pass one on.
+fn pass_round(grid: &Grid, measure: &'static str) -> Figure {
     let submitted = Vec::from_iter((0..=HANDOVERS).map_while(|leg| {
         grid.submit(leg % CLUSTERS.len(), "-r seat=1", &leg.to_string(), BEAT_S);
         let time = now();
@@ -248,12 +267,12 @@ fn handover(scratch: &Path, policy: &str) -> Vec<Figure> {
     let gaps = Vec::from_iter(legs.map(|((before, after), _)| (after.start - before.end) * 1e3));
     let figures = (submitted.len() > HANDOVERS && !gaps.is_empty())
         .then(|| [0.5, 0.95].map(|part| quantile(gaps.clone(), part)));
-    vec![Figure {
-        measure: "From an end in one cluster to a start in another (median, 95th percentile)",
+    Figure {
+        measure,
         target: "median under 50 ms",
         shown: figures.map_or("starved".into(), |it| format!("{:.1} ms", it.iter().format(", "))),
         is_met: figures.is_some_and(|[middle, _]| middle < 50.0),
-    }]
+    }
 }
 
 fn large(scratch: &Path, policy: &str) -> Vec<Figure> {

@@ -38,6 +38,7 @@ mod own_files;
 mod pool_crashes;
 mod pool_mishaps;
 mod pool_policies;
+mod pool_remote;
 mod pool_requests;
 mod pool_run;
 mod pool_sharing;

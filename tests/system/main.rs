@@ -32,6 +32,7 @@ mod manuals;
 mod monitor;
 mod mount;
 mod pool;
+mod pool_network;
 mod runtime_environments;
 mod s3;
 mod script_corpus;

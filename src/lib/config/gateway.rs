@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
@@ -108,6 +108,9 @@ impl Gateway {
                 host.is_some_and(|it| !it.is_empty() && it.chars().all(is_plain)),
                 "url must be https://HOST or https://HOST:PORT"
             );
+        }
+        for name in &self.pool_operators {
+            super::check_name(name).context("pool_operators")?;
         }
         for path in &self.allow_paths {
             ensure!(path.is_absolute(), "allow_paths: {} is not absolute", path.display());

@@ -237,7 +237,11 @@ impl Config {
             checked.with_context(|| format!("[export.{name:.80}]"))?;
         }
         if let Some(pool) = self.pool.as_ref().map(|path| path.to_string_lossy()) {
-            ensure!(!pool.is_empty() && !pool.contains("://"), "pool must name a directory");
+            ensure!(!pool.is_empty(), "pool must name a directory or a gateway's address");
+            ensure!(
+                self.name.is_some() || !is_url(&*pool),
+                "a pool behind a gateway needs name = \"CLUSTER\", the cluster that the token was made for"
+            );
         }
         for default in &self.default_rtes {
             default

@@ -123,7 +123,7 @@ pub struct Resource {
 
 impl Resource {
     /// Refuses keys that contradict each other, or that could have no effect.
-    pub(super) fn validate(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         let from_server = matches!(self.source, Some(Source::Flexlm | Source::Rlm));
         let server_keys = [&self.server, &self.feature, &self.command];
         ensure!(

@@ -27,6 +27,7 @@ impl Control {
             config,
             config_path: self.config_path(),
             private_pool: self.root.join("pool"),
+            outline: self.root.join("outline"),
             witness: self.root.join("joined"),
         }
     }

@@ -5,6 +5,7 @@ mod arc;
 mod download;
 mod exchange;
 mod identity;
+mod pool;
 mod published;
 mod server;
 mod tls;
@@ -35,6 +36,7 @@ pub struct Gateway {
     settings: Mutex<Arc<Settings>>,
     /// By identity.
     crowd: Crowd<String>,
+    pool: pool::Desk,
 }
 
 /// What is made anew when the configuration is reloaded.
@@ -91,6 +93,7 @@ fn route(call: &mut Call) -> Result<Answer> {
         ["metrics"] => published::route(call, Page::Metrics),
         ["registry"] => published::route(call, Page::AllSites),
         ["api", "v1", "registry"] => published::route(call, Page::Registry),
+        ["api", "v1", "pool"] => pool::route(call),
         _ => Err(refusal(404, "there is nothing at this path")),
     }
 }
@@ -114,7 +117,13 @@ pub fn run(control: Control) -> Result<()> {
         crate::net::delegation::prepare();
     }
     let settings = Mutex::new(Arc::new(settings));
-    let gateway = Arc::new(Gateway { control, bound, settings, crowd: Crowd::default() });
+    let gateway = Arc::new(Gateway {
+        control,
+        bound,
+        settings,
+        crowd: Crowd::default(),
+        pool: Default::default(),
+    });
     let _runtime = server::start(gateway.clone(), listener)?;
     gateway.announce(None)?;
     loop {

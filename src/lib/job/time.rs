@@ -33,6 +33,11 @@ impl Time {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
     }
 
+    /// The same moment on a clock that shows `to` when this one shows `from`.
+    pub fn rebased(self, from: Time, to: Time) -> Time {
+        Time::from_millis(self.0 - from.0 + to.0)
+    }
+
     /// Rounded down.
     pub fn whole_second(self) -> Time {
         Time(self.0 - self.0 % 1000)

@@ -7,6 +7,7 @@
 
 mod arbiter;
 mod checkouts;
+mod copies;
 mod explain;
 mod limits;
 mod member;
@@ -25,6 +26,7 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+pub use copies::withhold_programs;
 pub use news::{Checkout, Feature, News};
 pub use report::{ClusterRow, JobRow, ResourceRow};
 pub use resource::{Declaration, Origin};

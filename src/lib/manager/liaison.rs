@@ -34,12 +34,11 @@ impl Liaison {
     pub fn check_move(&self, next: &Membership, engine: Option<&Engine>) -> Result<()> {
         let holds = engine.map_or(0, |engine| engine.account.holds.len());
         ensure!(
-            holds == 0
-                || self.membership.is_private()
-                || next.directory == self.membership.directory,
-            "pool cannot change while {} booked in {}; `gridmill pause`, and reload once they have ended",
+            holds == 0 || self.membership.is_private() || next.has_place_of(&self.membership),
+            "{} cannot change while {} booked in {}; `gridmill pause`, and reload once they have ended",
+            if next.to_string() == self.membership.to_string() { "name" } else { "pool" },
             counted(holds, "job") + if holds == 1 { " is" } else { " are" },
-            self.membership.directory.display()
+            self.membership
         );
         Ok(())
     }

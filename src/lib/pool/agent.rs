@@ -192,7 +192,7 @@ impl Desk {
     }
 
     fn join(&mut self, epoch: u64, membership: Membership, attention: Attention) {
-        if membership.directory != self.membership.directory {
+        if !membership.opens_like(&self.membership) {
             // What it holds there stays booked, since its jobs still run.
             let _ = self.pool.call(&Operation::Depart(Vec::from_iter(self.member.take())));
             (self.pool, self.feeder, self.period) = (membership.open(), None, None);
@@ -242,6 +242,7 @@ impl Desk {
         }
         if let Attention::Steward { feeds } = self.attention {
             ledger = self.declare(ledger)?;
+            self.membership.remember(&ledger);
             self.feed(feeds, &ledger);
         }
         ledger = self.pool.bury(ledger, !matches!(self.attention, Attention::Steward { .. }))?;
@@ -255,14 +256,18 @@ impl Desk {
         let declared = self.membership.declared();
         let errors =
             declared.errors.iter().map(|error| format!("keeping the old policies: {error}"));
-        let complaints = Vec::from_iter(errors.chain(declared.warnings));
+        let refusal =
+            self.pool.welcome().and_then(|it| it.may_declare(&declared.declarations).err());
+        let refused = refusal.iter().map(ToString::to_string);
+        let complaints = Vec::from_iter(errors.chain(declared.warnings).chain(refused));
         for complaint in complaints.iter().filter(|it| !self.complaints.contains(it)) {
             log::warn!("{complaint}");
         }
         self.complaints = complaints;
         let declarations = declared.declarations;
-        if self.declared.as_ref() == Some(&declarations)
-            && declarations.iter().all(|it| ledger.has_heard(it))
+        if refusal.is_some()
+            || self.declared.as_ref() == Some(&declarations)
+                && declarations.iter().all(|it| ledger.has_heard(it))
         {
             return Ok(ledger);
         }

@@ -1,6 +1,5 @@
 //! One watch on a pool for all the threads of a process, since an account may have only a few.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ const BLIND_PERIOD: Duration = Duration::from_millis(200);
 static LATEST: Mutex<Weak<Lookout>> = Mutex::new(Weak::new());
 
 pub struct Lookout {
-    directory: PathBuf,
+    membership: Membership,
     /// With how often to look unprompted, once it is watched.
     pool: Mutex<(Box<dyn Pool>, Option<Duration>)>,
     rings: Arc<(Mutex<u64>, Condvar)>,
@@ -34,10 +33,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Lookout {
     pub fn on(membership: &Membership) -> Arc<Lookout> {
         let mut latest = lock(&LATEST);
-        let known = latest.upgrade().filter(|it| it.directory == membership.directory);
+        let known = latest.upgrade().filter(|it| it.membership.opens_like(membership));
         let lookout = known.unwrap_or_else(|| {
-            let (directory, pool) = (membership.directory.clone(), (membership.open(), None));
-            Arc::new(Lookout { directory, pool: pool.into(), rings: Arc::default() })
+            let (membership, pool) = (membership.clone(), (membership.open(), None));
+            Arc::new(Lookout { membership, pool: pool.into(), rings: Arc::default() })
         });
         *latest = Arc::downgrade(&lookout);
         lookout

@@ -1,6 +1,7 @@
 //! One cluster's place in a pool: its name there, and what its files declare.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,10 +9,12 @@ use anyhow::{Context, Result};
 
 use super::directory::{Directory, Witness};
 use super::feed::Sources;
+use super::remote::{self, Remote};
 use super::{Answer, Pool};
-use crate::config::{Config, Policies};
+use crate::config::{Config, Policies, is_url};
 use crate::job::Name;
 use crate::ledger::{Declaration, Identity, Ledger, Operation, Origin, Process, Role};
+use crate::net::Address;
 use crate::sys::files::{self, PathContext};
 use crate::sys::{host, tree};
 
@@ -29,13 +32,29 @@ pub struct Home {
     pub config_path: PathBuf,
     pub private_pool: PathBuf,
     pub witness: PathBuf,
+    pub outline: PathBuf,
 }
 
 #[derive(Clone, PartialEq)]
 pub struct Membership {
+    /// Of a remote pool: where this member's scripts are, if anywhere.
     pub directory: PathBuf,
+    /// Where to look for scripts instead.
+    pub elim_dir: Option<PathBuf>,
+    /// Of a remote pool. It may have a token.
+    address: Option<String>,
     pub cluster: Name,
     home: Option<Home>,
+}
+
+/// Where the pool is.
+impl fmt::Display for Membership {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.address.as_deref().map(str::parse::<Address>) {
+            Some(address) => out.pad(&address.map(|it| it.url).unwrap_or_default()),
+            None => self.directory.display().fmt(out),
+        }
+    }
 }
 
 /// What the files say. One that cannot be read declares nothing new, so the ledger keeps the old.
@@ -53,7 +72,21 @@ impl Home {
 }
 
 impl Membership {
-    pub fn of(home: Home) -> Membership {
+    pub fn of(mut home: Home) -> Membership {
+        let elim_dir = home.config.elim_dir.as_ref().map(|it| home.resolve(it));
+        if let Some(address) = home.config.pool.as_ref().filter(|it| is_url(it)) {
+            let cluster = Name::from(home.config.name.as_deref().unwrap_or_default());
+            let (directory, address) =
+                (home.private_pool.clone(), address.to_string_lossy().into());
+            home.member = remote::scoped(&cluster, &home.member);
+            return Membership {
+                directory,
+                elim_dir,
+                address: Some(address),
+                cluster,
+                home: Some(home),
+            };
+        }
         let shared = home.config.pool.as_ref().map(|path| home.resolve(path));
         // Sites on one host must not pass for one cluster.
         let unnamed = || match shared {
@@ -63,18 +96,67 @@ impl Membership {
         Membership {
             cluster: home.config.name.clone().unwrap_or_else(unnamed).into(),
             directory: shared.unwrap_or_else(|| home.private_pool.clone()),
+            elim_dir,
+            address: None,
             home: Some(home),
         }
     }
 
     pub fn foreign(directory: &Path, may_be_new: bool) -> Result<Membership> {
+        let at = |directory, address| Membership {
+            directory,
+            elim_dir: None,
+            address,
+            cluster: FOREIGN.into(),
+            home: None,
+        };
+        if is_url(directory) {
+            let address: Address = directory.to_string_lossy().parse()?;
+            return Ok(at(PathBuf::new(), Some(address.line())));
+        }
         let directory = std::path::absolute(directory).cannot("find", directory)?;
         anyhow::ensure!(
             may_be_new || directory.is_dir(),
             "there is no pool at {}",
             directory.display()
         );
-        Ok(Membership { directory, cluster: FOREIGN.into(), home: None })
+        Ok(at(directory, None))
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.address.is_some()
+    }
+
+    /// Whether what was booked under one of them is found under the other.
+    pub fn has_place_of(&self, other: &Membership) -> bool {
+        self.to_string() == other.to_string()
+            && (!self.is_remote() || self.cluster == other.cluster)
+    }
+
+    /// Whether `open` gives the same for both.
+    pub(super) fn opens_like(&self, other: &Membership) -> bool {
+        self.has_place_of(other)
+            && self.address == other.address
+            && self.token_file() == other.token_file()
+    }
+
+    fn token_file(&self) -> Option<PathBuf> {
+        let home = self.home.as_ref().filter(|_| self.is_remote())?;
+        Some(home.resolve(home.config.cluster_token_file.as_ref()?))
+    }
+
+    pub(super) fn outline_path(&self) -> Option<&Path> {
+        self.home.as_ref().filter(|_| self.is_remote()).map(|home| &*home.outline)
+    }
+
+    /// With no control directory, a member of a remote pool is of its token's cluster.
+    pub fn learn_name(&mut self, pool: &dyn Pool) {
+        pool.welcome().into_iter().for_each(|it| self.cluster = it.cluster);
+    }
+
+    /// The id in the pool of a cluster's member that has no control directory behind it.
+    pub fn id_of(&self, cluster: &str, own: &str) -> String {
+        if self.is_remote() { remote::scoped(cluster, own) } else { own.into() }
     }
 
     /// Then its manager runs the scripts, and otherwise `gres serve`.
@@ -91,7 +173,15 @@ impl Membership {
     }
 
     pub fn open(&self) -> Box<dyn Pool> {
+        if let Some(address) = &self.address {
+            let cluster = self.home.as_ref().map(|_| self.cluster.clone());
+            return Box::new(Remote::new(address, self.token_file(), cluster));
+        }
         let witness = match &self.home {
+            // Other clusters may hold its units.
+            Some(home) if home.config.gateway.listen.is_some() && !home.member.is_empty() => {
+                Witness::File(home.witness.clone())
+            }
             _ if self.is_private() => Witness::Needless,
             Some(home) if !home.member.is_empty() => Witness::File(home.witness.clone()),
             _ => Witness::Memory,
@@ -129,12 +219,11 @@ impl Membership {
             cluster,
             overrides,
         };
-        let path = self.directory.join(POLICY_FILE);
-        // Clusters may have the pool at different paths.
-        declared.add(
-            origin("pool".into(), POLICY_FILE.as_ref(), None, false),
-            read_policies(&path, false),
-        );
+        if !self.is_remote() {
+            // Clusters may have the pool at different paths.
+            let origin = origin("pool".into(), POLICY_FILE.as_ref(), None, false);
+            declared.add(origin, read_policies(&self.directory.join(POLICY_FILE), false));
+        }
         if let Some(home) = &self.home {
             let own = |kind, path: &Path, overrides| {
                 origin(
@@ -178,13 +267,11 @@ impl Membership {
         let mut resources: BTreeMap<_, _> =
             ledger.all_settings().map(|(name, it)| (name.clone(), it.clone())).collect();
         let mut sources = Sources {
-            directory: self.directory.clone(),
+            directory: self.elim_dir.as_ref().unwrap_or(&self.directory).clone(),
             resources: BTreeMap::new(),
             own: [].into(),
         };
         if let Some(home) = &self.home {
-            sources.directory =
-                home.config.elim_dir.as_ref().map_or(sources.directory, |it| home.resolve(it));
             for (name, stanza) in &home.config.resource {
                 let runs = stanza.names_a_source();
                 if let Some(settings) =

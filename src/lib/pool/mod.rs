@@ -5,6 +5,8 @@ mod directory;
 pub mod feed;
 mod lookout;
 mod membership;
+mod outline;
+mod remote;
 mod run;
 mod session;
 pub mod slurm;
@@ -18,6 +20,7 @@ use anyhow::Result;
 pub use agent::{Agent, Attention, Update};
 pub use lookout::Lookout;
 pub use membership::{Home, Membership};
+pub use remote::{Hub, Request, Welcome};
 pub use run::{LEAST_LEASE_S, Order, rest_in_line};
 pub use session::{Listing, Session, Tables};
 pub use terms::settle;
@@ -41,4 +44,9 @@ pub trait Pool: Send {
     /// Rings the bell when the ledger changes, and says how often to look nonetheless.
     /// With no bell, stops watching.
     fn watch(&mut self, bell: Option<Bell>) -> Duration;
+
+    /// Of a pool behind a gateway, once that has answered. In a directory, members are who they say.
+    fn welcome(&self) -> Option<Welcome> {
+        None
+    }
 }

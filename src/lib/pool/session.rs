@@ -43,27 +43,34 @@ impl Session {
     /// Tells the pool what the files declare and who has died, and then does `more`. One who may
     /// only read the pool still gets it, as it is.
     pub fn open(
-        membership: Membership,
+        mut membership: Membership,
         will_write: bool,
         notes: &mut Vec<String>,
         more: impl FnOnce(&Membership, &mut dyn Pool) -> Result<Option<String>>,
     ) -> Result<Session> {
         let mut pool = membership.open();
         let ledger = pool.call(&Operation::Look)?.ledger;
-        if will_write && !membership.is_private() && !membership.directory.exists() {
+        membership.learn_name(&*pool);
+        let is_shared_directory = !membership.is_private() && !membership.is_remote();
+        if will_write && is_shared_directory && !membership.directory.exists() {
             notes.push(format!("making a new pool at {}", membership.directory.display()));
         }
         let declared = membership.declared();
         let errors = declared.errors.iter();
         notes.extend(errors.map(|error| format!("warning: keeping the old policies: {error}")));
+        let refusal = pool.welcome().and_then(|it| it.may_declare(&declared.declarations).err());
+        notes.extend(refusal.iter().map(|it| format!("warning: {it}")));
         let tidy = || -> Result<_> {
-            pool.call(&Operation::Declare(declared.declarations))?;
+            if refusal.is_none() {
+                pool.call(&Operation::Declare(declared.declarations))?;
+            }
             pool.bury(ledger, false)?;
             more(&membership, &mut *pool)
         };
         let warning = tidy().unwrap_or_else(|error| Some(format!("{error:#}")));
         notes.extend(warning.map(|it| format!("warning: {it}")));
         let ledger = pool.call(&Operation::Look)?.ledger;
+        membership.remember(&ledger);
         Ok(Session { membership, pool, ledger })
     }
 

@@ -18,7 +18,7 @@ use crate::pool::Membership;
 use crate::site::presence;
 
 pub fn run(whereabouts: &Whereabouts, as_json: bool, console: &mut Console) -> Result<()> {
-    let membership = match whereabouts.named_pool() {
+    let mut membership = match whereabouts.named_pool() {
         Some(directory) => Membership::foreign(&directory, false)?,
         None => {
             let control = Control::open(&whereabouts.place.path()?)?;
@@ -33,8 +33,14 @@ pub fn run(whereabouts: &Whereabouts, as_json: bool, console: &mut Console) -> R
             Membership::of(control.pool_home(control.parse_config(&text)?))
         }
     };
-    let declared = membership.declared();
-    let stored = membership.open().call(&Operation::Look)?.ledger;
+    let mut declared = membership.declared();
+    let mut pool = membership.open();
+    let stored = pool.call(&Operation::Look)?.ledger;
+    membership.learn_name(&*pool);
+    if let Some(Err(refusal)) = pool.welcome().map(|it| it.may_declare(&declared.declarations)) {
+        declared.declarations.clear();
+        declared.warnings.push(refusal.to_string());
+    }
     let (changed, _) =
         stored.apply(&Operation::Declare(declared.declarations), crate::sys::now())?;
     let ledger = changed.as_ref().unwrap_or(&stored);
@@ -60,14 +66,13 @@ pub fn run(whereabouts: &Whereabouts, as_json: bool, console: &mut Console) -> R
             .try_for_each(|name| console.json(&json!({ "kind": "source", "name": name })))?;
     } else {
         let mut table = Table::new(&["", ""], false);
-        table
-            .cell("pool")
-            .cell(membership.directory.display())
-            .cell("cluster")
-            .cell(&membership.cluster);
-        table.cell("scripts in").cell(sources.directory.display());
+        table.cell("pool").cell(&membership).cell("cluster").cell(&membership.cluster);
+        let scripts = sources.directory.to_string_lossy();
+        table.cell("scripts in").optional(Some(scripts).filter(|it| !it.is_empty()));
         table.cell("run by").cell(if membership.is_private() {
             "the manager"
+        } else if membership.is_remote() {
+            "the pool's own site, or an operator's gres serve"
         } else {
             "gres serve"
         });

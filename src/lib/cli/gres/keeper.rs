@@ -65,7 +65,8 @@ pub struct Orders {
 impl Orders {
     pub fn identity(&self, membership: &Membership, cluster: &Name, keeper: i32) -> Identity {
         let role = Role::Command { lease_s: self.lease_s };
-        let who = membership.identity(&self.id, role, &[self.caller, keeper]);
+        let who =
+            membership.identity(&membership.id_of(cluster, &self.id), role, &[self.caller, keeper]);
         Identity { cluster: cluster.clone(), ..who }
     }
 }

@@ -81,7 +81,12 @@ enum Verb {
     Run(run::Arguments),
     /// Run the pool's scripts and ask its licence servers, in the foreground, until TERM; a shared
     /// pool needs one of these, while a private pool's manager does it itself
-    Serve,
+    Serve {
+        /// With --pool, look for scripts here and not in the pool's directory; needed if the pool
+        /// is an address
+        #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+        elim_dir: Option<std::path::PathBuf>,
+    },
     /// Book the licences of one Slurm cluster's own jobs (sbatch -L), in the foreground, until TERM;
     /// it needs the right to make reservations, and keeps in one all that the pool has not granted
     Slurm(slurm::Arguments),
@@ -141,12 +146,12 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         Verb::Release { holders, forget } => {
             admin::release(open(false, console)?, &holders, forget, json, console)
         }
-        Verb::Run(_) | Verb::Serve | Verb::Slurm(_) if json => {
+        Verb::Run(_) | Verb::Serve { .. } | Verb::Slurm(_) if json => {
             Err(super::Usage("run, serve and slurm print nothing that --json could change".into())
                 .into())
         }
         Verb::Run(own) => run::run(&whereabouts, own, verbose, console),
-        Verb::Serve => serve::run(&whereabouts, verbose, console),
+        Verb::Serve { elim_dir } => serve::run(&whereabouts, elim_dir, verbose, console),
         Verb::Slurm(own) => slurm::run(whereabouts.session(false, console)?, own, verbose),
         Verb::Check => check::run(&whereabouts, json, console),
         Verb::Elim(own) => elim::run(own, json, console),

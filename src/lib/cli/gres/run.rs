@@ -44,7 +44,7 @@ pub struct Arguments {
     /// The cores that it uses, for amounts per core and limits on slots
     #[arg(short, long, value_name = "N", default_value = "1")]
     cores: NonZeroU32,
-    /// Count it towards this cluster's share [default: $GRIDMILL_CLUSTER, or this cluster, or with --pool "foreign"]
+    /// Count it towards this cluster's share [default: $GRIDMILL_CLUSTER, or this cluster, or with --pool "foreign" or that of the token]
     #[arg(long, value_name = "NAME", env = "GRIDMILL_CLUSTER", hide_env_values = true)]
     cluster: Option<String>,
     /// Give up waiting after this long, and exit with 124: minutes, or 30s

@@ -1,37 +1,60 @@
 //! `gres serve`: feeding a pool from its scripts and licence servers.
 
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
 
 use super::Whereabouts;
+use crate::cli::Usage;
 use crate::cli::output::Console;
+use crate::config::is_url;
 use crate::ledger::Operation;
 use crate::pool::{Agent, Attention, Update};
+use crate::sys::files::PathContext;
 use crate::sys::logging;
 use crate::sys::wait::{self, Signals};
 
 const REREAD: Duration = Duration::from_secs(2);
 const ATTENTION: Attention = Attention::Steward { feeds: true };
 
-pub fn run(whereabouts: &Whereabouts, verbose: bool, console: &mut Console) -> Result<()> {
+pub fn run(
+    whereabouts: &Whereabouts,
+    elim_dir: Option<PathBuf>,
+    verbose: bool,
+    console: &mut Console,
+) -> Result<()> {
     let signals = Signals::catch(&[Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])?;
-    let (mut membership, _, mut complaint) = whereabouts.find(true)?;
+    match (whereabouts.named_pool(), &elim_dir) {
+        (None, Some(_)) => {
+            bail!(Usage("--elim-dir needs --pool; or set elim_dir in gridmill.toml".into()))
+        }
+        (Some(pool), None) => {
+            ensure!(!is_url(pool), Usage("say where the scripts are, with --elim-dir".into()))
+        }
+        _ => {}
+    }
+    let elim_dir = elim_dir.map(|it| it.canonicalize().cannot("find", &it)).transpose()?;
+    let find = |will_write| {
+        let (mut membership, _, warning) = whereabouts.find(will_write)?;
+        membership.elim_dir = elim_dir.clone().or(membership.elim_dir);
+        anyhow::Ok((membership, warning))
+    };
+    let (mut membership, mut complaint) = find(true)?;
     let declared = membership.declared();
     if let Some(error) = declared.errors.first() {
         bail!("{error}");
     }
-    let ledger = membership.open().call(&Operation::Declare(declared.declarations))?.ledger;
+    let mut pool = membership.open();
+    let ledger = pool.call(&Operation::Declare(declared.declarations))?.ledger;
+    pool.welcome().map_or(Ok(()), |it| it.must_operate("feed the pool"))?;
+    drop(pool);
     complaint.iter().for_each(|warning| console.say(format_args!("warning: {warning}")));
     let _log = logging::to_stderr(super::log_level(verbose));
     let sources = membership.sources(&ledger);
-    log::info!(
-        "serving {}, with the scripts in {}",
-        membership.directory.display(),
-        sources.directory.display()
-    );
+    log::info!("serving {membership}, with the scripts in {}", sources.directory.display());
 
     for (name, advice) in membership.unserved(&ledger) {
         log::warn!("not serving {name}: {advice}");
@@ -64,8 +87,8 @@ pub fn run(whereabouts: &Whereabouts, verbose: bool, console: &mut Console) -> R
             continue;
         }
         next_reading = Instant::now() + REREAD;
-        let (found, trouble) = match whereabouts.find(false) {
-            Ok((found, _, warning)) => (found, warning),
+        let (found, trouble) = match find(false) {
+            Ok(found) => found,
             Err(error) => {
                 (membership.clone(), Some(format!("keeping the old configuration: {error:#}")))
             }

@@ -15,9 +15,9 @@ use crate::sys::estate::Estate;
 
 #[derive(Args)]
 pub struct Whereabouts {
-    /// Use the pool in this directory, with no control directory and no gridmill.toml [default:
-    /// $GRIDMILL_POOL, unless --dir is given]
-    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath, display_order = 901)]
+    /// Use the pool in this directory or at this address, with no control directory and no
+    /// gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]
+    #[arg(long, global = true, value_name = "DIR|URL", value_hint = ValueHint::DirPath, display_order = 901)]
     pool: Option<std::ffi::OsString>,
     #[command(flatten)]
     pub place: Place,

@@ -25,7 +25,7 @@ pub struct Arguments {
     #[arg(value_name = "LICENCE")]
     licences: Vec<String>,
     /// This cluster's name in the pool, which no other Slurm cluster may have [default:
-    /// $GRIDMILL_CLUSTER, or Slurm's ClusterName]
+    /// $GRIDMILL_CLUSTER, or that of the pool's token, or Slurm's ClusterName]
     #[arg(long, value_name = "NAME", env = "GRIDMILL_CLUSTER", hide_env_values = true)]
     cluster: Option<String>,
     /// The time between looks at Slurm's queue
@@ -69,10 +69,13 @@ pub fn run(mut session: Session, arguments: Arguments, verbose: bool) -> Result<
         .map_err(|it| Usage(format!("--cluster: {it}")))?;
     let signals = Signals::catch(&[Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])?;
     let slurm = Controller::new(&licences, &session.ledger, timeout)?;
+    let welcome = session.pool.welcome();
+    let cluster = cluster.or_else(|| Some(welcome.as_ref()?.cluster.to_string()));
     let cluster = Name::from(cluster.map_or_else(|| slurm.cluster_name(), Ok)?);
+    welcome.map_or(Ok(()), |it| it.must_be_named(&cluster))?;
     session.membership.cluster = cluster.clone();
     // The same each time, so that it finds the bookings of the process before it.
-    let id = format!("slurm-{cluster}");
+    let id = session.membership.id_of(&cluster, &format!("slurm-{cluster}"));
     let who = session.membership.identity(&id, Role::Manager, &[std::process::id().cast_signed()]);
     ensure_alone(&mut session, &id, &cluster)?;
 
@@ -130,8 +133,7 @@ impl Member {
         self.books.withdraw();
         self.sync()?;
         let shared = self.slurm.shared.keys().join(", ");
-        let (cluster, pool) =
-            (&self.books.who.cluster, self.session.membership.directory.display());
+        let (cluster, pool) = (&self.books.who.cluster, &self.session.membership);
         log::info!("sharing {shared} of Slurm cluster {cluster} through {pool}");
         for (name, own, all) in self.books.too_few(&self.session.ledger) {
             log::warn!(

@@ -42,11 +42,11 @@ impl Requests {
             unread => {
                 let membership = site.membership_under(settings);
                 let declared = membership.declared();
-                let answer = membership.open().call(&Operation::Declare(declared.declarations))?;
+                let ledger = membership.consult(declared.declarations, &mut self.warnings)?;
                 self.warnings.extend(
                     declared.errors.iter().map(|it| format!("keeping the old policies: {it}")),
                 );
-                unread.insert((answer.ledger, declared.errors))
+                unread.insert((ledger, declared.errors))
             }
         };
         // A script for Slurm may well mean that cluster's own licences.

@@ -27,8 +27,9 @@ pub fn of_pool(
     }
     let mut pool = membership.open();
     // Whoever may only read the pool gets it as it is.
+    let stored = pool.call(&Operation::Look)?;
     let declared = pool.call(&Operation::Declare(membership.declared().declarations));
-    let ledger = declared.or_else(|_| pool.call(&Operation::Look))?.ledger;
+    let ledger = declared.unwrap_or(stored).ledger;
     let is_seen = |row: &JobRow| {
         let id = row.job.as_ref().and_then(|it| it.parse::<JobId>().ok());
         let owner = id.and_then(|id| seen.get(&id.job));
@@ -36,7 +37,8 @@ pub fn of_pool(
         !rights.is_kept_from(PrivateData::Jobs)
             || is_known && row.cluster.as_ref() == Some(&membership.cluster)
     };
-    Ok(describe(&ledger, &membership.pool_id(), is_seen, now))
+    let id = pool.welcome().map_or_else(|| membership.pool_id(), |it| it.pool);
+    Ok(describe(&ledger, &id, is_seen, now))
 }
 
 fn describe(
