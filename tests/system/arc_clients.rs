@@ -179,3 +179,15 @@ fn arcsub_is_told_of_a_site_that_will_not_have_it_and_may_bring_a_token() {
     grid.ok(&format!("BEARER_TOKEN={token} {submit}"));
     assert_eq!(grid.site.await_end("1")["owner"], "bob");
 }
+
+#[test]
+#[ignore = "needs ARC's clients"]
+fn arcsub_finds_its_own_among_the_endpoints_and_is_refused_by_a_closed_site() {
+    let grid = Grid::start("");
+    let submit = r#"arcsub -C $CE -e '&(executable="/bin/true")(memory=100)(count=2)'"#;
+    assert!(grid.ok(submit).contains("/arex/"));
+    grid.site.ok("gridmill close");
+    assert!(grid.ok("arcinfo -l -c $CE").contains("Serving state: draining"));
+    grid.site.run(&grid.as_user(submit)).failure();
+    assert_eq!(grid.site.json("queue --all --json").len(), 1);
+}

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::estate::{Estate, Person};
 use crate::support::standin::StandIn;
 use crate::support::{
-    TWO_CORES, eventually, gated, is_alive, kill_together, parent_of, process_state, signal,
+    Site, TWO_CORES, eventually, gated, is_alive, kill_together, parent_of, process_state, signal,
     wait_until,
 };
 
@@ -65,6 +65,44 @@ impl Drop for Run<'_> {
 fn is_in_ledger(site: &Estate, run: &Run) -> bool {
     let record = site.ok("cat \"$(ls $(find control/control -name ledger)/0* | tail -n 1)\"");
     record.contains(&format!("\"run-{}\"", run.child.id()))
+}
+
+#[test]
+#[ignore = "needs root, to make accounts"]
+fn users_book_in_a_remote_pool_without_its_token_and_only_operators_close_the_site() {
+    let hub = Site::with_gateway("", SEAT);
+    let (url, address) = (hub.gateway_url(), hub.token("--cluster north"));
+    let site = start(&format!("name = 'north'\npool = '{address}'"), "");
+    let [first, second, operator] = site.people();
+    assert!(operator.ok("gridmill status 2>&1").contains("move it to a cluster_token_file"));
+    let mut holder = Run::start(&site, first, "a", "-r seat");
+    holder.await_command();
+
+    site.write("tokens", &address);
+    site.ok(&format!("chown {} tokens && chmod 600 tokens", site.service.0));
+    let keys =
+        format!("name = 'north'\npool = '{url}'\ncluster_token_file = {:?}", site.path("tokens"));
+    site.configure(&site.named(&format!(
+        "operators = ['USER2']\n{keys}\n{TWO_CORES}[info]\nregistries = ['{url}']"
+    )));
+    assert!(!operator.ok("gridmill reload && gridmill status 2>&1").contains("token"));
+    let mut next = Run::start(&site, second, "b", "-v -r seat");
+    next.await_words("held by north");
+    second.ok("submit -r seat true");
+    hub.await_resource("seat", json!({ "reserved": 1, "waiting": 2 }));
+    holder.finish(0);
+    next.finish(0);
+    second.ok("gm-wait 1");
+    hub.await_resource("seat", json!({ "reserved": 0 }));
+    first.fails("infoprovider --register", "credentials");
+    site.ok("bin/infoprovider --register");
+
+    first.fails("gridmill close", "operator");
+    operator.ok("gridmill close");
+    first.fails("gridmill open", "operator");
+    for user in [first, operator] {
+        user.fails("submit true", "draining");
+    }
 }
 
 #[test]
