@@ -24,7 +24,7 @@ function __fish_gres_using_subcommand
     contains -- $cmd[1] $argv
 end
 
-complete -c gres -n "__fish_gres_needs_command" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_needs_command" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_needs_command" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_needs_command" -s c -l clusters -d 'A line for each cluster that holds or waits for a resource'
 complete -c gres -n "__fish_gres_needs_command" -s j -l jobs -d 'A line for each job that holds a resource, each outside user, and each group of like jobs that waits'
@@ -42,19 +42,19 @@ complete -c gres -n "__fish_gres_needs_command" -a "release" -d 'Free what a clu
 complete -c gres -n "__fish_gres_needs_command" -a "check" -d 'Read gridmill.toml and the policy files, and print the resources, limits and sources that they give; changes nothing, and exits with 1 if a file is wrong'
 complete -c gres -n "__fish_gres_needs_command" -a "elim" -d 'Read a licence server\'s status, and print it as ELIM reports'
 complete -c gres -n "__fish_gres_needs_command" -a "help" -d 'Print this message or the help of the given subcommand(s)'
-complete -c gres -n "__fish_gres_using_subcommand list" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand list" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand list" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand list" -s c -l clusters -d 'A line for each cluster that holds or waits for a resource'
 complete -c gres -n "__fish_gres_using_subcommand list" -s j -l jobs -d 'A line for each job that holds a resource, each outside user, and each group of like jobs that waits'
 complete -c gres -n "__fish_gres_using_subcommand list" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand list" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand list" -s h -l help -d 'Print help'
-complete -c gres -n "__fish_gres_using_subcommand set" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand set" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand set" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand set" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand set" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand set" -s h -l help -d 'Print help'
-complete -c gres -n "__fish_gres_using_subcommand unset" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand unset" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand unset" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand unset" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand unset" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
@@ -64,38 +64,39 @@ complete -c gres -n "__fish_gres_using_subcommand run" -s R -l rusage -d 'The sa
 complete -c gres -n "__fish_gres_using_subcommand run" -s L -l licenses -d 'The same in Slurm\'s form: solver:2,db' -r
 complete -c gres -n "__fish_gres_using_subcommand run" -s A -l account -d 'The project, for shares and limits' -r
 complete -c gres -n "__fish_gres_using_subcommand run" -s c -l cores -d 'The cores that it uses, for amounts per core and limits on slots' -r
-complete -c gres -n "__fish_gres_using_subcommand run" -l cluster -d 'Count it towards this cluster\'s share [default: $GRIDMILL_CLUSTER, or this cluster, or with --pool "foreign"]' -r
+complete -c gres -n "__fish_gres_using_subcommand run" -l cluster -d 'Count it towards this cluster\'s share [default: $GRIDMILL_CLUSTER, or this cluster, or with --pool "foreign" or that of the token]' -r
 complete -c gres -n "__fish_gres_using_subcommand run" -l timeout -d 'Give up waiting after this long, and exit with 124: minutes, or 30s' -r
 complete -c gres -n "__fish_gres_using_subcommand run" -l lease -d 'If its host falls silent, the booking is freed after this long; if the pool cannot be reached, the command is stopped before that, and continues once it is granted again' -r
-complete -c gres -n "__fish_gres_using_subcommand run" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand run" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand run" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand run" -s n -l no-wait -d 'Exit with 124 unless it is granted at once'
 complete -c gres -n "__fish_gres_using_subcommand run" -s q -l quiet -d 'Do not say why it waits'
 complete -c gres -n "__fish_gres_using_subcommand run" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand run" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand run" -s h -l help -d 'Print help'
-complete -c gres -n "__fish_gres_using_subcommand serve" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand serve" -l elim-dir -d 'With --pool, look for scripts here and not in the pool\'s directory; needed if the pool is an address' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand serve" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand serve" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand serve" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand serve" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand serve" -s h -l help -d 'Print help'
-complete -c gres -n "__fish_gres_using_subcommand slurm" -l cluster -d 'This cluster\'s name in the pool, which no other Slurm cluster may have [default: $GRIDMILL_CLUSTER, or Slurm\'s ClusterName]' -r
+complete -c gres -n "__fish_gres_using_subcommand slurm" -l cluster -d 'This cluster\'s name in the pool, which no other Slurm cluster may have [default: $GRIDMILL_CLUSTER, or that of the pool\'s token, or Slurm\'s ClusterName]' -r
 complete -c gres -n "__fish_gres_using_subcommand slurm" -l interval -d 'The time between looks at Slurm\'s queue' -r
 complete -c gres -n "__fish_gres_using_subcommand slurm" -l patience -d 'Give up a grant that Slurm has not used in this long, if others wait, and ask for no more for as long again' -r
 complete -c gres -n "__fish_gres_using_subcommand slurm" -l settle -d 'Keep units booked for this long after Slurm was last allowed them; it must cover the 5s that slurmctld may take to save a change' -r
 complete -c gres -n "__fish_gres_using_subcommand slurm" -l timeout -d 'End a Slurm command that takes longer' -r
-complete -c gres -n "__fish_gres_using_subcommand slurm" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand slurm" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand slurm" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand slurm" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand slurm" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand slurm" -s h -l help -d 'Print help'
-complete -c gres -n "__fish_gres_using_subcommand release" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand release" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand release" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand release" -l forget -d 'Also drop the resources and limits that the cluster\'s files declare'
 complete -c gres -n "__fish_gres_using_subcommand release" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand release" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand release" -s h -l help -d 'Print help'
-complete -c gres -n "__fish_gres_using_subcommand check" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand check" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand check" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand check" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand check" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
@@ -107,7 +108,7 @@ complete -c gres -n "__fish_gres_using_subcommand elim" -l interval -d 'The time
 complete -c gres -n "__fish_gres_using_subcommand elim" -l report -d 'Which number to report: free (the default), total or used' -r -f -a "free\t''
 total\t''
 used\t''"
-complete -c gres -n "__fish_gres_using_subcommand elim" -l pool -d 'Use the pool in this directory, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand elim" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand elim" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand elim" -l once -d 'Report once, and exit with 1 if the counts, or those of a named feature, are unknown'
 complete -c gres -n "__fish_gres_using_subcommand elim" -l json -d 'Print an object for each line'
