@@ -94,7 +94,7 @@ fn users_book_in_a_remote_pool_without_its_token_and_only_operators_close_the_si
     next.finish(0);
     second.ok("gm-wait 1");
     hub.await_resource("seat", json!({ "reserved": 0 }));
-    first.fails("infoprovider --register", "credentials");
+    first.fails("infoprovider --register", "no authority that is trusted");
     site.ok("bin/infoprovider --register");
 
     first.fails("gridmill close", "operator");
