@@ -1,6 +1,9 @@
 //! Links the commands that scripts run thousands of times so that they start sooner: at a fixed
-//! address, which they can afford as they face no network, with one shared library fewer, and with
-//! the functions that they always run side by side.
+//! address, with one shared library fewer, and with the functions that they always run side by side.
+//!
+//! The fixed address gives up the randomisation of their own code. They listen on nothing, and talk
+//! only to the sites that their user names, through TLS, HTTP and JSON in safe Rust. Whatever takes
+//! connections is linked as usual.
 
 use std::path::Path;
 

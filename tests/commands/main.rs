@@ -5,6 +5,7 @@
 mod support;
 
 mod accounting;
+mod api;
 mod arc_rest;
 mod arrays;
 mod authorisation;
@@ -13,6 +14,7 @@ mod batch_conformance;
 mod batch_faults;
 mod batch_queues;
 mod batch_setup;
+mod brokering;
 mod crashes;
 mod credentials;
 mod damage;
@@ -45,6 +47,8 @@ mod pool_sharing;
 mod pool_sources;
 mod publishing;
 mod remote_jobs;
+mod remote_mishaps;
+mod remote_sites;
 mod requests;
 mod runtime_environments;
 mod staging;

@@ -36,6 +36,14 @@ impl Site {
         self.ok(&format!("gm-gateway token --address {arguments}"))
     }
 
+    /// A running site of that name, which this one's user has saved. `rest` goes on from `[gateway]`.
+    #[track_caller]
+    pub fn connected_to(&self, name: &str, rest: &str) -> Site {
+        let site = Site::with_gateway(&format!("name = \"{name}\""), rest);
+        self.ok(&format!("gridmill connect '{}'", site.token("ann")));
+        site
+    }
+
     pub fn gateway_log(&self) -> String {
         std::fs::read_to_string(self.control.join("log/gateway_rCURRENT.log")).unwrap_or_default()
     }

@@ -6,6 +6,7 @@
 pub mod background;
 pub mod clusters;
 pub mod conformance;
+pub mod cutter;
 pub mod diary;
 pub mod example_site;
 pub mod gateway;
@@ -174,6 +175,7 @@ impl Site {
             Command::new(if own.is_file() { own.as_os_str() } else { program.as_ref() });
         command.current_dir(self.scratch.path()).env("PATH", std::env::join_paths(path).unwrap());
         command.env("GRIDMILL_DIR", &self.control).env("GRIDMILL_TEST_SITE", self.scratch.path());
+        command.env("XDG_CONFIG_HOME", self.path("config")).env_remove("GRIDMILL_SITE");
         command.env_remove("GRIDMILL_POOL").env_remove("GRIDMILL_CLUSTER");
         command.env_remove("CUDA_VISIBLE_DEVICES").stdin(std::process::Stdio::null());
         command

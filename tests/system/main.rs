@@ -33,6 +33,7 @@ mod monitor;
 mod mount;
 mod pool;
 mod pool_network;
+mod remote_sites;
 mod runtime_environments;
 mod s3;
 mod script_corpus;

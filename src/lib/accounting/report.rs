@@ -15,6 +15,7 @@ use crate::job::Time;
 const SEPARATOR: u8 = 0xff;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Question {
     /// In order: the start of each period, and then the end of the last.
     pub bounds: Vec<Time>,
@@ -28,6 +29,7 @@ pub struct Question {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Facet {
     /// With none, any.
     pub only: Vec<String>,

@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use super::output::{clock, local_time, style_of, tally};
 use super::table::Table;
+use super::venues::Tag;
 use crate::job::units::{show_megabytes, show_seconds};
 use crate::job::{Time, suggestion};
 use crate::site::Row;
@@ -125,11 +126,11 @@ impl Column {
         };
     }
 
-    pub fn add(&self, table: &mut Table, row: &Row, now: Time) {
+    pub fn add(&self, table: &mut Table, tag: &Tag, row: &Row, now: Time) {
         let used = || row.started.map(|started| row.ended.unwrap_or(now).since(started).as_secs());
         let stamp = |time: Time| local_time(time).to_string().replace(' ', "T");
         match self.field {
-            Field::Id => self.put(table, Some(row.id)),
+            Field::Id => self.put(table, Some(tag.on(row.id))),
             Field::Job => self.put(table, Some(row.job)),
             Field::Task => self.put(table, row.task.map(|it| it.to_string()).or(row.array.clone())),
             Field::Name => self.put(table, Some(&row.name)),

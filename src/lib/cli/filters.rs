@@ -38,7 +38,8 @@ fn state_parser() -> impl TypedValueParser<Value = State> {
 
 #[derive(Args, Default)]
 pub struct Filters {
-    /// Jobs (7), tasks (7.10) and ranges (3-9, 7.1-50); "-" reads them from standard input
+    /// Jobs (7), tasks (7.10) and ranges (3-9, 7.1-50), here or at a site (7@north); "-" reads them
+    /// from standard input
     #[arg(value_name = "ID")]
     ids: Vec<String>,
     /// Only jobs or tasks in these states

@@ -1,15 +1,18 @@
 //! `gm-ctl`, and the way that every acting command reports.
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, Subcommand};
 
 use super::Place;
 use super::filters::Filters;
 use super::output::Console;
+use super::venues::{Venue, Venues, pass_over};
 use crate::job::counted;
-use crate::site::{Action, Selection, Site};
+use crate::site::{Action, Query, Selection, Site};
 
-/// Hold, release, suspend, continue, rerun, reprioritise or clean jobs
+/// Hold, release, suspend, continue, rerun, reprioritise or clean jobs, or renew their credentials
 ///
 /// With several ids, one that cannot be acted on is reported and the rest proceed. Ranges,
 /// filters and --all pass over such jobs in silence.
@@ -27,6 +30,7 @@ Examples:
   gm-ctl hold 7
   gm-ctl priority 10 7 8
   gm-ctl rerun --state failed
+  gm-ctl renew 7@north
   gm-ctl clean --all";
 
 #[derive(Subcommand)]
@@ -52,6 +56,9 @@ enum Verb {
     },
     /// Remove ended jobs and their work directories; their usage records stay
     Clean(Targets),
+    /// Give jobs at a remote site your present proxy or token, in place of the one that was
+    /// delegated; the jobs of one call to submit share theirs
+    Renew(Targets),
 }
 
 #[derive(Args)]
@@ -80,22 +87,73 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         Verb::Rerun(targets) => (Action::Rerun, targets),
         Verb::Priority { priority, targets } => (Action::Priority(priority), targets),
         Verb::Clean(targets) => (Action::Clean, targets),
+        Verb::Renew(targets) => return renew(&arguments.place, targets, console),
     };
     act(&arguments.place, action, targets, console)
 }
 
 pub fn act(place: &Place, action: Action, targets: Targets, console: &mut Console) -> Result<()> {
+    for_jobs(place, targets, console, |venue, selection, console| {
+        request(&mut *venue.site, action, selection, console)
+    })
+}
+
+/// `act` gives the jobs that it has acted on.
+fn for_jobs(
+    place: &Place,
+    targets: Targets,
+    console: &mut Console,
+    act: impl Fn(&mut Venue, Selection, &mut Console) -> Result<Vec<u64>>,
+) -> Result<()> {
     let Some(selection) = targets.filters.required_selection(targets.all, console)? else {
         return Ok(());
     };
-    let jobs = request(&mut *place.open()?, action, selection, console)?;
-    for job in jobs.iter().filter(|_| targets.json) {
-        console.json(&serde_json::json!({ "id": job.to_string(), "job": job }))?;
-    }
+    let mut count = 0;
+    Venues::of(place)?.each(selection, console, |venue, selection, console| {
+        let jobs = act(venue, selection, console)?;
+        count += jobs.len();
+        for job in jobs.iter().filter(|_| targets.json) {
+            venue.tag.json(console, &serde_json::json!({ "id": job.to_string(), "job": job }))?;
+        }
+        Ok(())
+    })?;
     if targets.verbose {
-        console.say(format_args!("recorded for {}", counted(jobs.len(), "job")));
+        console.say(format_args!("recorded for {}", counted(count, "job")));
     }
     Ok(())
+}
+
+fn renew(place: &Place, targets: Targets, console: &mut Console) -> Result<()> {
+    for_jobs(place, targets, console, |venue, mut selection, console| {
+        let link = venue.link.clone().context("only jobs at a remote site have a delegation")?;
+        if selection.ids.is_empty() && selection.owners.is_empty() {
+            selection.owners.push(venue.identity()?);
+        }
+        let named = selection.ids.iter().filter(|it| it.names_one_job());
+        let named = BTreeSet::from_iter(named.map(|it| *it.jobs.start()));
+        let (mut jobs, mut renewed, mut done) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        let complaints =
+            venue.site.for_each_row(Query { selection, ..Query::default() }, |row| {
+                jobs.insert(row.job);
+                Ok(())
+            })?;
+        complaints.iter().for_each(|complaint| console.complain(complaint));
+        for job in jobs {
+            let mut renew = || {
+                let Some(id) = link.delegation_of(job)? else {
+                    ensure!(!named.contains(&job), "it was submitted without a delegation");
+                    return Ok(());
+                };
+                if !renewed.contains(&id) {
+                    renewed.insert(link.renew(&id)?.id);
+                }
+                done.push(job);
+                Ok(())
+            };
+            pass_over(renew().with_context(|| format!("job {}", venue.tag.on(job))), console)?;
+        }
+        Ok(done)
+    })
 }
 
 /// Gives the jobs that were acted on.

@@ -9,10 +9,11 @@ use clap::{Parser, ValueEnum};
 use serde::Serialize;
 
 use super::filters::read_ids;
-use super::output::{Console, json_line, local_time};
+use super::output::{Console, local_time};
+use super::venues::{Tag, Venue, Venues};
 use super::{Place, gm_ctl};
 use crate::job::{State, printable};
-use crate::site::{self, Action, Query, Row, Selection, Site};
+use crate::site::{Action, Query, Row, Selection};
 use crate::sys::files::{self, PathContext};
 
 /// Summarise and act on jobs, with the flags and output of ARC's gm-jobs
@@ -136,9 +137,10 @@ type Totals = std::collections::BTreeMap<&'static str, Count>;
 
 impl super::Parse for Arguments {}
 
-pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
-    let directory = match (&arguments.controldir, &arguments.conffile) {
-        (Some(directory), _) => directory.clone(),
+pub fn run(mut arguments: Arguments, console: &mut Console) -> Result<()> {
+    let place = std::mem::take(&mut arguments.place);
+    let place = match (&arguments.controldir, &arguments.conffile) {
+        (Some(directory), _) => place.at(directory.clone()),
         (None, Some(file)) => {
             let file = std::path::absolute(file)
                 .and_then(|path| path.metadata().map(|_| path))
@@ -148,27 +150,30 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
                 "{} is not a gridmill.toml; name the control directory with -d",
                 file.display()
             );
-            files::parent(&file).to_owned()
+            place.at(files::parent(&file).to_owned())
         }
-        (None, None) => arguments.place.path()?,
+        (None, None) => place,
     };
-    let site = &mut *site::open(&directory)?;
+    let mut venues = Venues::of(&place)?;
     let ids = read_ids(&arguments.filterjob, console)?;
     let mut complaints = Vec::new();
     if arguments.filterjob.is_empty() || !ids.is_empty() {
-        let query = Query {
-            selection: Selection { ids, ..Selection::default() },
-            with_ended: true,
-            ..Query::default()
-        };
-        complaints = match &arguments.output {
-            Some(path) => {
-                let mut file = BufWriter::new(File::create(path).cannot("write", path)?);
-                let complaints = report(site, query, &arguments, &mut file)?;
-                file.flush().cannot("write", path).map(|()| complaints)?
-            }
-            None => report(site, query, &arguments, console)?,
-        };
+        let create =
+            |path| File::create(path).cannot("write", path).map(|it| (BufWriter::new(it), path));
+        let mut file = arguments.output.as_deref().map(create).transpose()?;
+        venues.each(
+            Selection { ids, ..Selection::default() },
+            console,
+            |venue, selection, console| {
+                let query = Query { selection, with_ended: true, ..Query::default() };
+                complaints.extend(match &mut file {
+                    Some((file, _)) => report(venue, query, &arguments, file)?,
+                    None => report(venue, query, &arguments, console)?,
+                });
+                Ok(())
+            },
+        )?;
+        file.iter_mut().try_for_each(|(file, path)| file.flush().cannot("write", path))?;
     }
     complaints.extend(arguments.showdeleg.iter().map(|id| format!("no delegation {id}")));
     complaints
@@ -191,17 +196,20 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         for selection in
             [by_id, by_owner].into_iter().filter(|it| !it.ids.is_empty() || !it.owners.is_empty())
         {
-            let jobs = gm_ctl::request(site, action, selection, console)?;
-            for job in jobs.iter().filter(|_| arguments.debug >= Level::Info) {
-                console.say(format_args!("Job: {job} : {word} request put"));
-            }
+            venues.each(selection, console, |venue, selection, console| {
+                let jobs = gm_ctl::request(&mut *venue.site, action, selection, console)?;
+                for job in jobs.iter().filter(|_| arguments.debug >= Level::Info) {
+                    console.say(format_args!("Job: {} : {word} request put", venue.tag.on(job)));
+                }
+                Ok(())
+            })?;
         }
     }
     Ok(())
 }
 
 fn report(
-    site: &mut dyn Site,
+    Venue { site, tag, .. }: &mut Venue,
     query: Query,
     arguments: &Arguments,
     out: &mut impl Write,
@@ -218,7 +226,7 @@ fn report(
             *total = Count { count: total.count + 1, pending: total.pending + u64::from(pending) };
             let owners = &arguments.filteruser;
             if jobs && (owners.is_empty() || owners.iter().any(|owner| **owner == *row.owner)) {
-                write_job(&row, arguments, out)?;
+                write_job(tag, &row, arguments, out)?;
             }
             Ok(())
         })?;
@@ -244,7 +252,7 @@ fn report(
             ]);
         }
         summary.extend(arguments.showservice.then(|| ("service".into(), service.into())));
-        return Ok(json_line(out, &summary).map(|()| complaints)?);
+        return Ok(tag.json(out, &summary).map(|()| complaints)?);
     }
     if totals_wanted {
         writeln!(out, "Jobs total: {all}")?;
@@ -265,7 +273,12 @@ fn report(
     Ok(complaints)
 }
 
-fn write_job(row: &Row, arguments: &Arguments, out: &mut impl Write) -> std::io::Result<()> {
+fn write_job(
+    tag: &Tag,
+    row: &Row,
+    arguments: &Arguments,
+    out: &mut impl Write,
+) -> std::io::Result<()> {
     #[derive(Serialize)]
     struct WithArcState<'a> {
         #[serde(flatten)]
@@ -276,9 +289,9 @@ fn write_job(row: &Row, arguments: &Arguments, out: &mut impl Write) -> std::io:
 
     let (state, pending) = arc_state(row);
     if arguments.json {
-        return json_line(out, &WithArcState { row, arc_state: state, pending });
+        return tag.json(out, &WithArcState { row, arc_state: state, pending });
     }
-    let (id, owner, modified) = (row.id, printable(&row.owner), local_time(row.changed));
+    let (id, owner, modified) = (tag.on(row.id), printable(&row.owner), local_time(row.changed));
     if !arguments.longlist {
         return writeln!(out, "Job: {id} : {state} : {owner} : {modified}");
     }

@@ -11,8 +11,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::Place;
 use super::filters::Filters;
 use super::output::Console;
+use super::venues::{Tag, Venue, Venues, pass_over};
 use crate::job::{Counts, JobId, Selector, State, counted, units};
-use crate::site::{Caller, Query, Selection, Site};
+use crate::site::{Query, Selection};
 use crate::wire::manager::Progress;
 
 /// After this many, jobs that did not finish are only counted.
@@ -55,14 +56,10 @@ Examples:
 impl super::Parse for Arguments {}
 
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
-    let Some(mut selection) = arguments.filters.required_selection(arguments.all, console)? else {
+    let Some(selection) = arguments.filters.required_selection(arguments.all, console)? else {
         return Ok(());
     };
     let open_ended = selection.ids.is_empty();
-    if open_ended && selection.owners.is_empty() {
-        selection.owners.push(Caller::this_process().identity);
-    }
-    let site = &mut *arguments.place.open()?;
     let timeout = arguments.timeout.filter(|seconds| *seconds > 0);
     let mut waiter = Waiter::new(
         (!arguments.quiet).then(progress_bar).flatten(),
@@ -70,35 +67,60 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     );
     waiter.named = if arguments.quiet { 0 } else { FAILURES_NAMED };
     waiter.verbose = arguments.verbose;
-    let mut ids = Vec::new();
+    let (mut venues, mut errands) = (Venues::of(&arguments.place)?, Vec::new());
     let began = crate::sys::now();
-    let complaints =
-        site.for_each_row(Query { selection: selection.clone(), ..Query::default() }, |row| {
-            ids.push(row.id);
+    // Every site is asked first, or a job that ends during the wait for another would not count.
+    for (place, mut selection) in venues.divide(selection, console)? {
+        let (venue, mut ids) = (venues.at(place), Vec::new());
+        let mut list = || {
+            if open_ended && selection.owners.is_empty() {
+                selection.owners.push(venue.identity()?);
+            }
+            let query = Query { selection: selection.clone(), ..Query::default() };
+            let complaints = venue.site.for_each_row(query, |row| {
+                ids.push(row.id);
+                Ok(())
+            })?;
+            complaints.iter().for_each(|complaint| console.complain(complaint));
             Ok(())
-        })?;
-    complaints.iter().for_each(|complaint| console.complain(complaint));
-    while let Some(last) = ids.last().map(|id| id.job)
-        && waiter.wait(site, std::mem::take(&mut ids), console)?
-        && open_ended
-    {
-        // What was submitted meanwhile counts even if it has ended already.
-        selection.ids = vec![Selector { jobs: last + 1..=u64::MAX, tasks: None, site: None }];
-        site.for_each_row(Query { selection: selection.clone(), ..Query::default() }, |row| {
-            ids.extend((row.submitted >= began || !row.state.has_ended()).then_some(row.id));
+        };
+        pass_over(list(), console)?;
+        waiter.expect(&venue.tag, &ids);
+        errands.push((place, selection, ids));
+    }
+    for (place, selection, ids) in &mut errands {
+        let venue = venues.at(*place);
+        let mut wait = || {
+            while let Some(last) = ids.last().map(|id| id.job)
+                && waiter.wait(venue, std::mem::take(ids), console)?
+                && open_ended
+            {
+                // What was submitted meanwhile counts even if it has ended already.
+                selection.ids =
+                    vec![Selector { jobs: last + 1..=u64::MAX, tasks: None, site: None }];
+                let query = Query { selection: selection.clone(), ..Query::default() };
+                venue.site.for_each_row(query, |row| {
+                    ids.extend(
+                        (row.submitted >= began || !row.state.has_ended()).then_some(row.id),
+                    );
+                    Ok(())
+                })?;
+            }
             Ok(())
-        })?;
+        };
+        pass_over(wait(), console)?;
     }
     if waiter.conclude(console) != 0 {
         console.status = 1;
     }
-    if arguments.json && !waiter.jobs.is_empty() {
-        let query = Query {
-            selection: Selection::of(waiter.jobs.into_keys()),
-            reasons: true,
-            ..Query::default()
-        };
-        site.for_each_row(query, |row| Ok(console.json(&row)?))?;
+    for (place, ..) in errands.iter().filter(|_| arguments.json) {
+        let Venue { site, tag, .. } = venues.at(*place);
+        let selection = Selection::of(waiter.jobs.keys().filter(|it| it.0 == *tag).map(|it| it.1));
+        if !selection.ids.is_empty() {
+            let query = Query { selection, reasons: true, ..Query::default() };
+            let listed = site.for_each_row(query, |row| Ok(tag.json(console, &row)?));
+            pass_over(listed.map(drop), console)?;
+        }
     }
     Ok(())
 }
@@ -132,7 +154,7 @@ fn progress_bar() -> Option<Box<dyn Gauge>> {
 
 pub struct Waiter {
     /// The tasks of each as last heard, and its exit status once it has ended.
-    jobs: BTreeMap<JobId, (Counts, Option<u8>)>,
+    jobs: BTreeMap<(Tag, JobId), (Counts, Option<u8>)>,
     bar: Option<Box<dyn Gauge>>,
     /// Of all tasks: how many there are, have ended, and did not finish.
     totals: [u64; 3],
@@ -160,11 +182,18 @@ impl Waiter {
         }
     }
 
-    fn set(&mut self, id: JobId, counts: Counts, status: Option<u8>) {
-        let old = self.jobs.insert(id, (counts, status)).map_or([0; 3], |(old, _)| totals(&old));
+    fn set(&mut self, tag: &Tag, id: JobId, counts: Counts, status: Option<u8>) {
+        let old = self
+            .jobs
+            .insert((tag.clone(), id), (counts, status))
+            .map_or([0; 3], |(old, _)| totals(&old));
         for ((total, new), old) in self.totals.iter_mut().zip(totals(&counts)).zip(old) {
             *total = *total + new - old;
         }
+    }
+
+    fn expect(&mut self, tag: &Tag, ids: &[JobId]) {
+        ids.iter().for_each(|id| self.set(tag, *id, Counts::default(), None));
     }
 
     fn say(&self, message: String, console: &mut Console) {
@@ -177,12 +206,12 @@ impl Waiter {
     /// False if time ran out.
     pub fn wait(
         &mut self,
-        site: &mut dyn Site,
+        Venue { site, tag, .. }: &mut Venue,
         ids: Vec<JobId>,
         console: &mut Console,
     ) -> Result<bool> {
         let mut pending = ids.len();
-        ids.iter().for_each(|id| self.set(*id, Counts::default(), None));
+        self.expect(tag, &ids);
         site.watch(ids)?;
         while pending > 0 {
             let left =
@@ -191,7 +220,7 @@ impl Waiter {
             for news in
                 site.progress(left.map_or(patience, |left| left.min(patience)).as_millis() as u64)?
             {
-                pending -= usize::from(self.hear(news, console));
+                pending -= usize::from(self.hear(tag, news, console));
             }
             if let Some(bar) = &self.bar {
                 bar.show(self.totals);
@@ -205,25 +234,31 @@ impl Waiter {
     }
 
     /// True if the job has ended.
-    fn hear(&mut self, news: Result<Progress, (JobId, String)>, console: &mut Console) -> bool {
+    fn hear(
+        &mut self,
+        tag: &Tag,
+        news: Result<Progress, (JobId, String)>,
+        console: &mut Console,
+    ) -> bool {
         let (id, counts, status, message) = match news {
             Ok(progress) if !progress.has_ended() => {
-                self.set(progress.id, progress.counts, None);
+                self.set(tag, progress.id, progress.counts, None);
                 return false;
             }
             Ok(Progress { id, counts, status, failure }) => {
+                let shown = tag.on(id);
                 let message = match (counts.overall(), failure) {
                     (State::Cancelled, Some(why)) if why.starts_with("cancelled") => {
-                        format!("job {id} was {why}")
+                        format!("job {shown} was {why}")
                     }
-                    (state, Some(why)) => format!("job {id} {state}: {why}"),
-                    (state, None) => format!("job {id} {state}"),
+                    (state, Some(why)) => format!("job {shown} {state}: {why}"),
+                    (state, None) => format!("job {shown} {state}"),
                 };
                 (id, counts, status, message)
             }
             Err((id, complaint)) => (id, Counts::default(), 1, complaint),
         };
-        self.set(id, counts, Some(status));
+        self.set(tag, id, counts, Some(status));
         self.failures += usize::from(status != 0);
         if self.verbose || (status != 0 && self.failures <= self.named) {
             self.say(message, console);

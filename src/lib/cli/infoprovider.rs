@@ -13,7 +13,7 @@ use super::{Place, Usage};
 use crate::info::registry::{self, Listing};
 use crate::info::{formats, output, page};
 use crate::net::Location;
-use crate::site::{self, Audience};
+use crate::site::Audience;
 use crate::sys::estate::Estate;
 use crate::sys::{self, files};
 
@@ -40,7 +40,7 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR|URL", num_args = 0.., value_hint = ValueHint::DirPath)]
     register: Option<Vec<PathBuf>>,
     /// Publish all the sites of this registry, and not this one
-    #[arg(long, value_name = "DIR|URL", conflicts_with = "register", value_hint = ValueHint::DirPath)]
+    #[arg(long, value_name = "DIR|URL", conflicts_with_all = ["register", "site"], value_hint = ValueHint::DirPath)]
     registry: Option<PathBuf>,
     /// Take the token of a gateway from this file, which has an address on each line [default:
     /// with --register, the cluster_token_file of gridmill.toml]
@@ -128,10 +128,12 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
                 (_, true) => Audience::Anyone,
                 _ => Audience::Caller,
             };
-            let path = place.existing_path()?;
-            let mut publication = *site::open(&path)?.publish(register.is_some(), audience)?;
+            let path = place.link()?.is_none().then(|| place.existing_path()).transpose()?;
+            let mut publication = *place.open()?.publish(register.is_some(), audience)?;
             // The site's account must not choose where root writes.
-            if let Some(estate) = Estate::at(&path).filter(|_| geteuid().is_root()) {
+            if let Some(estate) =
+                path.and_then(|it| Estate::at(&it)).filter(|_| geteuid().is_root())
+            {
                 let (config, file) = (estate.config()?, estate.config_path());
                 publication.registries = config.info.registries_from(&estate.control());
                 publication.token_file =

@@ -8,13 +8,14 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Parser;
 
-use super::Place;
 use super::columns::Column;
 use super::filters::Filters;
 use super::output::{Console, local_time, style_of};
 use super::table::Table;
+use super::venues::{Share, Tag, Venue, Venues};
+use super::{Place, is_closed_pipe};
 use crate::job::State;
-use crate::site::{Query, Site};
+use crate::site::{Query, Row};
 use crate::sys;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -77,20 +78,50 @@ impl super::Parse for Arguments {}
 pub fn run(mut arguments: Arguments, console: &mut Console) -> Result<()> {
     let filters = std::mem::take(&mut arguments.filters);
     let Some(selection) = filters.selection(console)? else { return Ok(()) };
-    let query =
-        Query { selection, with_ended: arguments.all, tasks: arguments.tasks, reasons: true };
-    loop {
-        let mut site = arguments.place.open()?;
-        if !arguments.watch {
-            let complaints = list(&mut *site, query, &arguments, console)?;
-            complaints.iter().for_each(|complaint| console.complain(complaint));
-            return Ok(());
-        }
+    let mut venues = Venues::of(&arguments.place)?;
+    let shares = venues.divide(selection, console)?;
+    let mut listing = Listing { venues, shares, arguments: &arguments };
+    if !arguments.watch {
+        let complaints = list(&mut listing, &arguments, console)?;
+        complaints.iter().for_each(|complaint| console.complain(complaint));
+        return Ok(());
+    }
+    while !listing.shares.is_empty() {
         let mut frame = Vec::new();
-        let complaints = list(&mut *site, query.clone(), &arguments, &mut frame)?;
+        let complaints = list(&mut listing, &arguments, &mut frame)?;
         draw(&frame, console)?;
         complaints.iter().for_each(|complaint| console.say(complaint));
         std::thread::sleep(WATCH_INTERVAL);
+        listing.venues.reopen()?;
+    }
+    Ok(())
+}
+
+/// Of one site after another.
+struct Listing<'a> {
+    venues: Venues<'a>,
+    shares: Vec<Share>,
+    arguments: &'a Arguments,
+}
+
+impl Listing<'_> {
+    fn for_each_row(
+        &mut self,
+        mut visit: impl FnMut(&Tag, Row) -> Result<()>,
+    ) -> Result<Vec<String>> {
+        let (Arguments { all, tasks, .. }, mut complaints) = (self.arguments, Vec::new());
+        for (place, selection) in self.shares.iter().cloned() {
+            let Venue { site, tag, .. } = self.venues.at(place);
+            let query = Query { selection, with_ended: *all, tasks: *tasks, reasons: true };
+            match site.for_each_row(query, |row| visit(tag, row)) {
+                Ok(more) => complaints.extend(more),
+                Err(error) if self.shares.len() == 1 || is_closed_pipe(&error) => {
+                    return Err(error);
+                }
+                Err(error) => complaints.push(format!("{error:#}")),
+            }
+        }
+        Ok(complaints)
     }
 }
 
@@ -115,20 +146,15 @@ fn draw(frame: &[u8], console: &mut Console) -> io::Result<()> {
     console.flush()
 }
 
-fn list(
-    site: &mut dyn Site,
-    query: Query,
-    arguments: &Arguments,
-    out: &mut impl Write,
-) -> Result<Vec<String>> {
+fn list(listing: &mut Listing, arguments: &Arguments, out: &mut impl Write) -> Result<Vec<String>> {
     if arguments.summary {
-        return summarise(site, query, arguments, out);
+        return summarise(listing, arguments, out);
     }
     if arguments.json {
-        return site.for_each_row(query, |row| Ok(super::output::json_line(out, &row)?));
+        return listing.for_each_row(|tag, row| Ok(tag.json(out, &row)?));
     }
     if arguments.quiet {
-        return site.for_each_row(query, |row| Ok(writeln!(out, "{}", row.id)?));
+        return listing.for_each_row(|tag, row| Ok(writeln!(out, "{}", tag.on(row.id))?));
     }
     let columns = match &arguments.format[..] {
         [] => Column::usual(arguments.verbose)?,
@@ -137,8 +163,8 @@ fn list(
     let headings = Vec::from_iter(columns.iter().map(Column::heading));
     let headings = Vec::from_iter(headings.iter().map(String::as_str));
     let (mut table, now) = (Table::new(&headings, !arguments.no_header), sys::now());
-    let complaints = site.for_each_row(query, |row| {
-        columns.iter().for_each(|column| column.add(&mut table, &row, now));
+    let complaints = listing.for_each_row(|tag, row| {
+        columns.iter().for_each(|column| column.add(&mut table, tag, &row, now));
         Ok(())
     })?;
     if complaints.is_empty() || table.row_count() > usize::from(!arguments.no_header) {
@@ -148,31 +174,28 @@ fn list(
 }
 
 fn summarise(
-    site: &mut dyn Site,
-    query: Query,
+    listing: &mut Listing,
     arguments: &Arguments,
     out: &mut impl Write,
 ) -> Result<Vec<String>> {
-    let states = query.selection.states.clone();
-    let mut counts: BTreeMap<(Arc<str>, State), u64> = BTreeMap::new();
-    let complaints = site.for_each_row(query, |row| {
+    let states = listing.shares.first().map(|it| it.1.states.clone()).unwrap_or_default();
+    let mut counts: BTreeMap<(Tag, Arc<str>, State), u64> = BTreeMap::new();
+    let complaints = listing.for_each_row(|tag, row| {
         for (state, count) in row.tasks.unwrap_or_else(|| [(row.state, 1)].into()) {
             if states.is_empty() || states.contains(&state) {
-                *counts.entry((row.queue.clone(), state)).or_default() += u64::from(count);
+                *counts.entry((tag.clone(), row.queue.clone(), state)).or_default() +=
+                    u64::from(count);
             }
         }
         Ok(())
     })?;
     let mut table =
         Table::new(&["QUEUE", "STATE", "COUNT"], !arguments.no_header && !arguments.json);
-    for ((queue, state), count) in counts {
+    for ((tag, queue, state), count) in counts {
         if arguments.json {
-            super::output::json_line(
-                out,
-                &serde_json::json!({ "queue": queue, "state": state, "count": count }),
-            )?;
+            tag.json(out, &serde_json::json!({ "queue": queue, "state": state, "count": count }))?;
         } else {
-            table.cell(queue).styled(state, style_of(state)).cell(count);
+            table.cell(tag.on(queue)).styled(state, style_of(state)).cell(count);
         }
     }
     table.write(out)?;

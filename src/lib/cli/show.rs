@@ -11,9 +11,10 @@ use super::filters::read_ids;
 use super::follow::{self, Tail};
 use super::output::{Console, local_time, style_of, tally};
 use super::table::Table;
+use super::venues::{Tag, Venue, Venues, pass_over};
 use crate::job::units::{show_megabytes, show_seconds};
 use crate::job::{Bytes, JobId, Selector, Shape, State, counted};
-use crate::site::{Detail, Query, Selection, Site, Stream};
+use crate::site::{Detail, Query, Selection, Stream};
 
 /// Of a long history, how much is shown without --verbose.
 const RECENT_STEPS: usize = 20;
@@ -24,7 +25,8 @@ const RECENT_STEPS: usize = 20;
 #[derive(Parser)]
 #[command(name = "show", version, after_long_help = EXAMPLES)]
 pub struct Arguments {
-    /// Jobs (7), tasks (7.10) and ranges (3-9, 7.1-50); "-" reads them from standard input
+    /// Jobs (7), tasks (7.10) and ranges (3-9, 7.1-50), here or at a site (7@north); "-" reads them
+    /// from standard input
     #[arg(value_name = "ID", required = true)]
     ids: Vec<String>,
     /// Print the job's standard output
@@ -61,29 +63,24 @@ Examples:
 impl super::Parse for Arguments {}
 
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
-    let site = &mut *arguments.place.open()?;
-    let mut first = true;
-    for selector in read_ids(&arguments.ids, console)? {
-        if let Err(error) = show(site, selector, &arguments, &mut first, console) {
-            if error
-                .downcast_ref::<std::io::Error>()
-                .is_some_and(|it| it.kind() == std::io::ErrorKind::BrokenPipe)
-            {
-                return Err(error);
-            }
-            console.complain(format_args!("{error:#}"));
-        }
+    let (mut venues, mut first) = (Venues::of(&arguments.place)?, true);
+    for mut selector in read_ids(&arguments.ids, console)? {
+        let shown = venues
+            .follow(&mut selector, console)
+            .and_then(|place| show(venues.at(place), selector, &arguments, &mut first, console));
+        pass_over(shown, console)?;
     }
     Ok(())
 }
 
 fn show(
-    site: &mut dyn Site,
+    Venue { site, tag, .. }: &mut Venue,
     selector: Selector,
     arguments: &Arguments,
     first: &mut bool,
     console: &mut Console,
 ) -> Result<()> {
+    let site = &mut **site;
     if arguments.stdout || arguments.stderr || arguments.follow {
         let mut tails = match (arguments.stdout, arguments.stderr) {
             (true, false) => vec![Tail::to_stdout(Stream::Stdout)],
@@ -126,13 +123,17 @@ fn show(
     for id in ids {
         let detail = site.inspect(id)?;
         if arguments.json {
-            if detail.withheld { console.json(&detail.row) } else { console.json(&detail) }?;
+            if detail.withheld {
+                tag.json(console, &detail.row)
+            } else {
+                tag.json(console, &detail)
+            }?;
             continue;
         }
         if !std::mem::take(first) {
             writeln!(console)?;
         }
-        describe(&detail).write(console)?;
+        describe(&detail, tag).write(console)?;
         if !detail.withheld {
             history(&detail, arguments.verbose, console)?;
         }
@@ -146,10 +147,10 @@ fn quoted(word: &Bytes) -> Bytes {
     Bytes(quoted.unwrap_or_else(|_| word.0.clone()))
 }
 
-fn describe(detail: &Detail) -> Table {
+fn describe(detail: &Detail, tag: &Tag) -> Table {
     let row = &detail.row;
     let mut table = Table::new(&["", ""], false);
-    table.cell("job").cell(row.id).cell("name").cell(&row.name);
+    table.cell("job").cell(tag.on(row.id)).cell("name").cell(&row.name);
     table.cell("state").styled(row.state, style_of(row.state));
     let shape = Shape {
         cores: row.cores,

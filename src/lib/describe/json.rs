@@ -5,13 +5,14 @@ use std::io::{self, BufRead, Read};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use super::languages::mistake::{Mistake, Spot};
 use super::languages::values::period;
 use super::{BYTE_ORDER_MARK, MAX_DESCRIPTION_BYTES};
 use crate::job::units::parse_megabytes;
-use crate::job::{Description, reword_unknown_key};
+use crate::job::{Description, allowance, reword_unknown_key};
 
 pub const MAX_JOBS_IN_A_CALL: usize = 1_000_000;
 
@@ -38,12 +39,22 @@ pub fn read(mut input: impl BufRead) -> Result<Vec<Description>> {
     if input.fill_buf()?.starts_with(BYTE_ORDER_MARK) {
         input.consume(BYTE_ORDER_MARK.len());
     }
-    let jobs: Vec<Description> = match input.fill_buf()?.trim_ascii_start() {
-        [b'[', ..] => values::<Vec<Description>>(input)?.concat(),
+    let jobs: Vec<Paid> = match input.fill_buf()?.trim_ascii_start() {
+        [b'[', ..] => values::<Vec<Paid>>(input)?.into_iter().flatten().collect(),
         _ => values(input)?,
     };
     ensure!(!jobs.is_empty(), "it describes no job");
-    Ok(jobs)
+    Ok(jobs.into_iter().map(|it| it.0).collect())
+}
+
+/// A job that counts against the allowance, if there is one.
+struct Paid(Description);
+
+impl<'de> Deserialize<'de> for Paid {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Paid, D::Error> {
+        allowance::spend(size_of::<Paid>()).map_err(serde::de::Error::custom)?;
+        Description::deserialize(input).map(Paid)
+    }
 }
 
 fn values<T: DeserializeOwned>(input: impl Read) -> Result<Vec<T>> {
@@ -88,6 +99,7 @@ fn as_meant<T: DeserializeOwned>(text: &[u8]) -> Option<serde_json::Result<T>> {
             other => other,
         })
     }
+    allowance::spend(text.len() * size_of::<Value>()).ok()?;
     let written: Value = serde_json::from_slice(text).ok()?;
     mend("", written.clone()).filter(|it| *it != written).map(serde_json::from_value)
 }

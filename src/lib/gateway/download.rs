@@ -1,11 +1,11 @@
 //! One of a job's files as an answer, whole or in a range.
 
 use anyhow::{Result, ensure};
-use hyper::header::{ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, RANGE};
+use hyper::header::{ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, HeaderName, RANGE};
 
 use super::exchange::{Answer, Call};
 use crate::job::{Bytes, JobId};
-use crate::site::Site;
+use crate::site::{Site, v1};
 
 /// From where to before where. A header that is not one range of bytes is ignored, as HTTP allows.
 fn range(header: &str, size: u64) -> Option<(u64, u64)> {
@@ -26,6 +26,7 @@ pub fn answer(call: &Call, mut site: Box<dyn Site>, id: JobId, name: Bytes) -> R
     if part.is_some() && start >= end {
         return Ok(Answer::empty(416).with(CONTENT_RANGE, format!("bytes */{size}")));
     }
+    let modified = head.modified;
     let status = if part.is_some() { 206 } else { 200 };
     let answer = Answer::stream(status, "application/octet-stream", move |out| {
         let (mut offset, mut held) = (start, Some(head).filter(|_| start == 0));
@@ -39,6 +40,8 @@ pub fn answer(call: &Call, mut site: Box<dyn Site>, id: JobId, name: Bytes) -> R
         Ok(())
     });
     let answer = answer.with(CONTENT_LENGTH, end - start).with(ACCEPT_RANGES, "bytes");
+    let answer = answer.with(HeaderName::from_static(v1::SIZE_HEADER), size);
+    let answer = answer.with(HeaderName::from_static(v1::MODIFIED_HEADER), modified);
     Ok(match part {
         Some(_) => answer.with(CONTENT_RANGE, format!("bytes {start}-{}/{size}", end - 1)),
         None => answer,

@@ -118,6 +118,10 @@ impl Call {
         self.query.iter().find(|it| it.0 == key).map(|it| it.1.as_str())
     }
 
+    pub fn parameters(&self) -> &[(String, String)] {
+        &self.query
+    }
+
     /// The last `count` parts of the path, as the name of a file.
     pub fn file_name(&self, count: usize) -> Bytes {
         Bytes(self.raw_path[self.raw_path.len().saturating_sub(count)..].join(&b'/'))

@@ -1,6 +1,7 @@
 //! The site's one network door. `server` takes connections and bounds them, and gives each request
 //! a thread, in which the routes call on a `Site` as any command does.
 
+mod api;
 mod arc;
 mod download;
 mod exchange;
@@ -94,6 +95,7 @@ fn route(call: &mut Call) -> Result<Answer> {
         ["registry"] => published::route(call, Page::AllSites),
         ["api", "v1", "registry"] => published::route(call, Page::Registry),
         ["api", "v1", "pool"] => pool::route(call),
+        ["api", rest @ ..] => api::route(call, rest),
         _ => Err(refusal(404, "there is nothing at this path")),
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here looks at a control directory. `site` fills the model in.
 
+pub mod broker;
 pub mod formats;
 mod model;
 pub mod output;

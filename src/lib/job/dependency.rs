@@ -29,6 +29,8 @@ pub enum Parent {
     /// The site replaces both with the id.
     Named(String),
     Earlier(usize),
+    /// With the name of its site, which `submit` takes off when it sends the job there.
+    At(Box<(JobId, String)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,6 +100,15 @@ pub struct Dependency {
     pub conditions: Vec<Condition>,
 }
 
+impl Dependency {
+    pub fn parents(&self) -> impl Iterator<Item = &Parent> {
+        self.conditions.iter().filter_map(|it| match it {
+            Condition::After(_, parent) => Some(parent),
+            Condition::Singleton => None,
+        })
+    }
+}
+
 impl FromStr for Dependency {
     type Err = Error;
 
@@ -154,7 +165,10 @@ impl FromStr for Parent {
     fn from_str(text: &str) -> Result<Parent> {
         match text.strip_prefix('@') {
             Some(name) => Ok(Parent::Named(name.to_owned())),
-            None => text.parse().map(Parent::Id),
+            None => match text.split_once('@') {
+                Some((id, site)) => Ok(Parent::At(Box::new((id.parse()?, site.into())))),
+                None => text.parse().map(Parent::Id),
+            },
         }
     }
 }
@@ -178,6 +192,7 @@ impl fmt::Display for Dependency {
             })?;
             match parent {
                 Parent::Id(id) => write!(out, "{id}")?,
+                Parent::At(at) => write!(out, "{}@{}", at.0, at.1)?,
                 Parent::Named(name) => write!(out, "@{name}")?,
                 Parent::Earlier(place) => write!(out, "@{place}")?,
             }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Error, Result, bail, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 
@@ -202,6 +202,14 @@ impl Description {
         let longest = longest.max(self.lifetime_s.max(self.cpu_time_s).unwrap_or(0));
         ensure!(longest <= MAX_SECONDS, "{longest} seconds are past the limit of 100 years");
         ensure!(self.retries <= MAX_RETRIES, "retries are past the limit of {MAX_RETRIES}");
+        for parent in self.dependency.iter().flat_map(Dependency::parents) {
+            if let super::Parent::At(at) = parent {
+                let (id, site) = &**at;
+                bail!(
+                    "cannot depend on {id}@{site:.80}: a job waits only for jobs of its own site"
+                );
+            }
+        }
         self.validate_strings()?;
         Notify::validate_all(&self.notify)?;
         let passed = self.directives.iter().flat_map(|it| &it.passed);

@@ -59,7 +59,7 @@ fn hook(control: &Control, config: &Config, program: &Program, about: &Bulletin)
             text(about.reason.as_deref().map(|it| format!("{:.2000}", printable(it)))),
         ),
     ]);
-    command.env("GRIDMILL_DIR", control.root());
+    command.env("GRIDMILL_DIR", control.root()).env_remove(crate::site::abroad::SITE_VARIABLE);
     run(control, command, None, config.hook.timeout)
 }
 

@@ -20,7 +20,7 @@ pub use limit::Claim;
 pub use node::{Failure, script};
 pub use prepare::Preparer;
 pub use stage_zero::serve_stage_zero;
-pub use version::split as split_version;
+pub use version::{Operator, Requirement, split as split_version};
 
 use crate::job::RteScript;
 use crate::sys::shell::Code;

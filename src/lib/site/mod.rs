@@ -1,6 +1,7 @@
 //! What commands call. Every request and reply can be serialised, and lists come in pages, so the
 //! same commands work whether the site is a control directory or lies behind a connection.
 
+pub mod abroad;
 mod api;
 mod api_delegation;
 mod api_gres;
@@ -11,6 +12,7 @@ mod guest;
 pub mod presence;
 mod remote;
 mod server;
+pub mod v1;
 
 use std::path::Path;
 

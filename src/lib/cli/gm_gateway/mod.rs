@@ -21,6 +21,7 @@ use crate::sys::{process, usher};
 /// page. `gridmill status` says where it listens and where its log is.
 #[derive(Parser)]
 #[command(name = "gm-gateway", version, after_long_help = EXAMPLES)]
+#[command(mut_arg("site", |flag| flag.hide(true)))]
 pub struct Arguments {
     #[command(flatten)]
     place: Place,

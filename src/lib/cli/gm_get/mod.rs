@@ -3,6 +3,7 @@
 mod copy;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
@@ -14,14 +15,16 @@ use serde::Serialize;
 use super::filters::Filters;
 use super::output::{Console, local_time};
 use super::table::Table;
+use super::venues::{Tag, Venue, Venues};
 use super::{Place, gm_ctl};
 use crate::job::{Bytes, JobId, counted};
-use crate::site::{Action, Caller, FileKind, FileRow, Query, Selection, Site};
+use crate::site::{Action, FileKind, FileRow, Query, Selection, Site};
 use crate::sys::files;
 
 /// Fetch the outputs of jobs that have ended
 ///
-/// Job 7 goes to the directory 7, and task 7.10 to 7/10; each job's directory is printed. It gets
+/// Job 7 goes to the directory 7, task 7.10 to 7/10, and job 7@north to 7@north; each job's
+/// directory is printed. It gets
 /// what the job has left in a directory of its own, and stdout and stderr unless the job wrote
 /// those elsewhere. If the job made a file of either name, the stream's ends in ".gridmill".
 /// Links and special files are named and left out.
@@ -80,6 +83,8 @@ struct Line<'a> {
     path: Option<Bytes>,
 }
 
+type Orders = BTreeMap<u64, Order>;
+
 /// What there is to fetch of one job.
 #[derive(Default)]
 struct Order {
@@ -91,62 +96,78 @@ struct Order {
     has_failed: bool,
 }
 
-pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
-    let Arguments { all, output, list, force, clean, json, quiet, filters, place } = arguments;
-    let Some(selection) = filters.required_selection(all, console)? else { return Ok(()) };
-    let site = &mut *place.open()?;
-    let mut orders = gather(site, selection, console)?;
-    if list {
-        return print_list(&orders, json, console);
-    }
+pub fn run(mut arguments: Arguments, console: &mut Console) -> Result<()> {
+    let filters = std::mem::take(&mut arguments.filters);
+    let Some(selection) = filters.required_selection(arguments.all, console)? else {
+        return Ok(());
+    };
+    let mut listed = Vec::new();
+    Venues::of(&arguments.place)?.each(selection, console, |venue, selection, console| {
+        let orders = gather(venue, selection, console)?;
+        if arguments.list {
+            listed.push((venue.tag.clone(), orders));
+            return Ok(());
+        }
+        fetch(venue, orders, &arguments, console)
+    })?;
+    if listed.is_empty() { Ok(()) } else { print_list(&listed, arguments.json, console) }
+}
 
+fn fetch(
+    venue: &mut Venue,
+    mut orders: Orders,
+    arguments: &Arguments,
+    console: &mut Console,
+) -> Result<()> {
+    let (site, tag) = (&mut *venue.site, &venue.tag);
+    let Arguments { force, clean, json, quiet, .. } = *arguments;
     let bytes = orders.values().flat_map(|order| &order.files).map(|(_, file)| file.size);
     let bar = progress_bar(bytes.fold(0, u64::saturating_add), quiet)?;
-    let root = output.unwrap_or_default();
+    let root = arguments.output.clone().unwrap_or_default();
     for (job, order) in &mut orders {
+        let job = tag.on(*job);
         let directory = root.join(job.to_string());
         for (id, file) in &order.files {
             let within = id.task.map_or(directory.clone(), |it| directory.join(it.to_string()));
+            let shown = tag.on(*id);
             if file.kind == FileKind::Other {
-                let note = format!("job {id}: {} is a link or special file; left out", file.name);
+                let note =
+                    format!("job {shown}: {} is a link or special file; left out", file.name);
                 bar.suspend(|| console.say(note));
                 continue;
             }
             let after = bar.position().saturating_add(file.size);
             match copy::fetch(site, *id, file, &within, force, &bar) {
                 Ok(path) if json => {
-                    console.json(&Line { id: *id, file, path: Some(path.into()) })?
+                    tag.json(console, &Line { id: *id, file, path: Some(path.into()) })?
                 }
                 Ok(_) => {}
                 Err(error) => {
                     order.has_failed = true;
-                    bar.suspend(|| console.complain(format_args!("job {id}: {error:#}")));
+                    bar.suspend(|| console.complain(format_args!("job {shown}: {error:#}")));
                 }
             }
             bar.set_position(after);
         }
-        bar.suspend(|| report(*job, order, &directory, json, console))?;
+        bar.suspend(|| report(job, order, &directory, json, console))?;
     }
     bar.finish_and_clear();
-    if clean { clean_up(site, &orders, &root, console) } else { Ok(()) }
+    if clean { clean_up(site, tag, &orders, &root, console) } else { Ok(()) }
 }
 
-fn gather(
-    site: &mut dyn Site,
-    mut selection: Selection,
-    console: &mut Console,
-) -> Result<BTreeMap<u64, Order>> {
+fn gather(venue: &mut Venue, mut selection: Selection, console: &mut Console) -> Result<Orders> {
     let are_named = !selection.ids.is_empty();
     if !are_named && selection.owners.is_empty() {
-        selection.owners.push(Caller::this_process().identity);
+        selection.owners.push(venue.identity()?);
     }
-    let (mut orders, mut ended) = (BTreeMap::<u64, Order>::new(), Vec::new());
+    let Venue { site, tag, .. } = venue;
+    let (mut orders, mut ended) = (Orders::new(), Vec::new());
     let query = Query { selection, with_ended: true, tasks: true, reasons: false };
     let complaints = site.for_each_row(query, |row| {
         if row.state.has_ended() {
             ended.push(row.id);
         } else if are_named {
-            let first = || (format!("job {} is {}", row.id, row.state), 0);
+            let first = || (format!("job {} is {}", tag.on(row.id), row.state), 0);
             orders.entry(row.job).or_default().unfinished.get_or_insert_with(first).1 += 1;
         }
         Ok(())
@@ -154,6 +175,7 @@ fn gather(
     complaints.iter().for_each(|complaint| console.complain(complaint));
     for (job, order) in &orders {
         let Some((first, count)) = &order.unfinished else { continue };
+        let job = tag.on(job);
         let others = match count - 1 {
             0 => String::new(),
             more => format!(", nor from {} of that array", counted(more, "other task")),
@@ -181,21 +203,25 @@ fn gather(
             page = site.next_files();
         }
         order.has_failed |= !errors.is_empty();
+        let id = tag.on(id);
         errors.iter().for_each(|error| console.complain(format_args!("job {id}: {error}")));
     }
     orders.retain(|_, order| order.ended > 0);
     Ok(orders)
 }
 
-fn print_list(orders: &BTreeMap<u64, Order>, json: bool, console: &mut Console) -> Result<()> {
+fn print_list(listed: &[(Tag, Orders)], json: bool, console: &mut Console) -> Result<()> {
     let mut table = Table::new(&["ID", "BYTES", "MODIFIED", "NAME"], !json);
-    for (id, file) in orders.values().flat_map(|order| &order.files) {
+    let files = listed.iter().flat_map(|(tag, orders)| {
+        orders.values().flat_map(|order| &order.files).map(move |(id, file)| (tag, id, file))
+    });
+    for (tag, id, file) in files {
         if json {
-            console.json(&Line { id: *id, file, path: None })?;
+            tag.json(console, &Line { id: *id, file, path: None })?;
             continue;
         }
         let slash = if file.kind == FileKind::Directory { "/" } else { "" };
-        table.cell(id).optional((file.kind == FileKind::File).then_some(file.size));
+        table.cell(tag.on(id)).optional((file.kind == FileKind::File).then_some(file.size));
         table.cell(local_time(file.modified)).cell(format_args!("{}{slash}", file.name));
     }
     Ok(table.write(console)?)
@@ -209,7 +235,13 @@ fn progress_bar(bytes: u64, quiet: bool) -> Result<ProgressBar> {
     Ok(ProgressBar::new(bytes).with_style(ProgressStyle::with_template(template)?))
 }
 
-fn report(job: u64, order: &Order, to: &Path, json: bool, console: &mut Console) -> Result<()> {
+fn report(
+    job: impl Display,
+    order: &Order,
+    to: &Path,
+    json: bool,
+    console: &mut Console,
+) -> Result<()> {
     if order.has_failed {
         return Ok(());
     }
@@ -223,7 +255,8 @@ fn report(job: u64, order: &Order, to: &Path, json: bool, console: &mut Console)
 
 fn clean_up(
     site: &mut dyn Site,
-    orders: &BTreeMap<u64, Order>,
+    tag: &Tag,
+    orders: &Orders,
     root: &Path,
     console: &mut Console,
 ) -> Result<()> {
@@ -239,6 +272,7 @@ fn clean_up(
         Ok(())
     })?;
     for job in orders.keys().filter(|job| !whole.contains(job)) {
+        let job = tag.on(job);
         console.complain(format_args!("job {job} is not cleaned, as not all of it was fetched"));
     }
     if whole.is_empty() {

@@ -35,6 +35,7 @@ use session::{Desk, Whereabouts};
 /// job. gridmill-pool(5) describes policies and limits, and gridmill-elim(7) scripts.
 #[derive(Parser)]
 #[command(name = "gres", version, after_long_help = EXAMPLES)]
+#[command(mut_arg("site", |flag| flag.hide(true)))]
 pub struct Arguments {
     #[command(subcommand)]
     verb: Option<Verb>,

@@ -26,7 +26,9 @@ pub struct Whereabouts {
 impl Whereabouts {
     pub fn named_pool(&self) -> Option<PathBuf> {
         let usual = || std::env::var_os("GRIDMILL_POOL").filter(|_| !self.place.is_named_by_flag());
-        self.pool.clone().or_else(usual).filter(|path| !path.is_empty()).map(PathBuf::from)
+        // With --site it comes to the control directory, which refuses that.
+        let named = self.pool.clone().or_else(usual).filter(|_| !self.place.has_site_flag());
+        named.filter(|path| !path.is_empty()).map(PathBuf::from)
     }
 
     /// With the site, if there is one, and how its configuration differs from what is in force.

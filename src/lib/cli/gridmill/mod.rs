@@ -10,6 +10,7 @@ mod rte;
 mod service;
 mod shared;
 mod shares;
+mod sites;
 mod status;
 
 use std::io::Write;
@@ -46,6 +47,7 @@ Examples:
   gridmill status
   gridmill init --ssh login.example.org
   gridmill import /etc/arc.conf
+  gridmill connect https://TOKEN@ce.example.org
   gridmill start --at-boot
   gridmill stop && gridmill start";
 
@@ -68,6 +70,29 @@ enum Verb {
     Login {
         /// The queue, whose stanza has the host
         queue: String,
+    },
+    /// Check a remote site and save it, so that --site and ids such as 7@north can name it
+    ///
+    /// An address without a token is used with your bearer token (BEARER_TOKEN, BEARER_TOKEN_FILE or
+    /// bt_uUID) or else your X.509 proxy (X509_USER_PROXY or /tmp/x509up_uUID).
+    Connect {
+        /// https://[TOKEN@]HOST[:PORT][#sha256:HEX], or "-" to read that from standard input
+        address: String,
+        /// Save it under this name, and not under its own
+        #[arg(long = "as", value_name = "NAME")]
+        name: Option<String>,
+    },
+    /// List the saved sites, without their tokens
+    Sites {
+        /// Print an object for each site
+        #[arg(long)]
+        json: bool,
+    },
+    /// Forget saved sites, with their tokens; the jobs there go on
+    Disconnect {
+        /// Their names
+        #[arg(required = true, value_name = "SITE")]
+        names: Vec<String>,
     },
     /// List the queues, with their jobs and with the size of each batch system as it now reports it
     Queues {
@@ -189,7 +214,16 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let open = || Control::open(&arguments.place.path()?);
     match arguments.verb {
         Verb::Deputy => shared::deputy(),
+        Verb::Connect { .. } | Verb::Sites { .. } | Verb::Disconnect { .. }
+            if arguments.place.has_site_flag() =>
+        {
+            Err(super::Usage("the saved sites are on this host; leave out --site".into()).into())
+        }
+        Verb::Connect { address, name } => sites::connect(address, name, console),
+        Verb::Sites { json } => sites::list(json, console),
+        Verb::Disconnect { names } => sites::disconnect(&names, console),
         Verb::Init(init::Options { user: Some(user), .. }) => {
+            arguments.place.must_be_local()?;
             shared::init(arguments.place.named(), &user, console)
         }
         Verb::Init(options) => init::init(&arguments.place.path()?, options, console),
@@ -212,13 +246,18 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         }
         Verb::Stop { kill, not_at_boot } => service::stop(open()?, kill, not_at_boot, console),
         Verb::Status { probe: true, .. } => probe::probe(&arguments.place, console),
-        Verb::Status { json, .. } => status::status(&arguments.place.path()?, json, console),
+        Verb::Status { json, .. } => match arguments.place.link()? {
+            Some(link) => status::of_remote(link, json, console),
+            None => status::status(&arguments.place.path()?, json, console),
+        },
         Verb::Pause => arguments.place.open()?.pause(true),
         Verb::Resume => arguments.place.open()?.pause(false),
         Verb::Close { reason } => arguments.place.open()?.close(Some(reason.unwrap_or_default())),
         Verb::Open => arguments.place.open()?.close(None),
         Verb::Reload => service::reload(&arguments.place.path()?, console),
-        Verb::Config { json } => status::config(&mut *arguments.place.open()?, json, console),
+        Verb::Config { json } => {
+            status::config(&mut *crate::site::open(&arguments.place.path()?)?, json, console)
+        }
         Verb::Cache { clean, json } => cache::cache(&arguments.place.path()?, clean, json, console),
         Verb::Check { dry_run, json } => check(&arguments.place, !dry_run, json, console),
         Verb::Adopt => open()?.adopt(),

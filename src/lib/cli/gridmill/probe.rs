@@ -33,8 +33,10 @@ pub fn probe(place: &Place, console: &mut Console) -> Result<()> {
 
 fn look(place: &Place) -> Result<Record> {
     // A disk that is not mounted must not pass for a site with nothing to do.
-    let path = place.path()?;
-    ensure!(path.is_dir(), "there is no control directory at {}", path.display());
+    if place.link()?.is_none() {
+        let path = place.path()?;
+        ensure!(path.is_dir(), "there is no control directory at {}", path.display());
+    }
     Ok(place.open()?.publish(false, Audience::Caller)?.record)
 }
 

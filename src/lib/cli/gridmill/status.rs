@@ -10,6 +10,8 @@ use serde::Serialize;
 use crate::cli::output::{Console, tally};
 use crate::cli::table::Table;
 use crate::job::{Bytes, State};
+use crate::site::abroad::{Abroad, Link};
+use crate::site::v1::Welcome;
 use crate::site::{self, Condition, Query, Site};
 use crate::sys::channel::Channel;
 use crate::sys::estate::Estate;
@@ -126,6 +128,41 @@ pub fn status(path: &Path, json: bool, console: &mut Console) -> Result<()> {
     table.cell("directory").cell(status.directory).cell("log").cell(status.log);
     table.write(console)?;
     status.warnings.iter().for_each(|warning| console.say(format_args!("warning: {warning}")));
+    Ok(())
+}
+
+pub fn of_remote(link: Link, json: bool, console: &mut Console) -> Result<()> {
+    let site: &mut dyn Site = &mut Abroad::new(link.clone());
+    let (Condition { running, paused, closed, warnings, .. }, jobs) =
+        (site.condition()?, count(site)?);
+    let (Welcome { name, identity, account, groups, vo }, url) =
+        (link.welcome()?, &link.address().url);
+    if json {
+        return Ok(console.json(&serde_json::json!({
+            "site": name, "url": url, "identity": identity, "account": account, "groups": groups,
+            "vo": vo, "closed": closed.is_some(), "closed_reason": closed.filter(|it| !it.is_empty()),
+            "running": running, "paused": paused, "jobs": jobs, "warnings": warnings,
+        }))?);
+    }
+    let mut table = Table::new(&["", ""], false);
+    table.cell("site").cell(format_args!("{name} ({url})"));
+    table.cell("you").cell(format_args!("{identity}, with the account {account}"));
+    if let Some(vo) = vo {
+        table.cell("vo").cell(vo);
+    }
+    if !groups.is_empty() {
+        table.cell("groups").cell(groups.join(", "));
+    }
+    table.cell("manager").cell(if running { "running" } else { "not running" });
+    if paused {
+        table.cell("paused").cell("no job starts until an operator resumes the site");
+    }
+    if let Some(reason) = closed {
+        table.cell("closed").cell(site::Closed(reason));
+    }
+    table.cell("jobs").cell(if jobs.is_empty() { "none unfinished".into() } else { tally(jobs) });
+    table.write(console)?;
+    warnings.iter().for_each(|warning| console.say(format_args!("warning: {warning}")));
     Ok(())
 }
 

@@ -1,20 +1,22 @@
-//! `submit`: where the jobs come from, and what happens once they are accepted.
+//! `submit`: its flags, submitting on this host, and what happens once jobs are accepted.
 
+mod abroad;
 mod job_script;
 mod named_parents;
 mod options;
+mod packing;
 mod prepare;
 mod sandbox;
+mod sources;
 mod staged;
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueHint};
 use nix::sys::signal::Signal;
 
@@ -22,18 +24,18 @@ use super::follow::{self, Tail};
 use super::gm_wait::Waiter;
 use super::output::Console;
 use super::table::Table;
+use super::venues::Venue;
 use super::{Parse, Place, Usage};
 use crate::describe::size::Size;
-use crate::describe::{self, MAX_DESCRIPTION_BYTES, languages};
 use crate::job::{Bytes, Description, JobId, counted};
-use crate::site::{Action, Draft, Selection, Site, Submission};
-use crate::sys::files::PathContext;
+use crate::site::{self, Action, Draft, Selection, Site, Submission};
 use crate::sys::host;
 use crate::sys::wait::Signals;
 use options::Options;
 use prepare::Preparer;
+use sources::{descriptions, read_limited, read_lines};
 
-const MAX_LINES_BYTES: usize = 1 << 30;
+const INTERRUPTIONS: [Signal; 2] = [Signal::SIGINT, Signal::SIGTERM];
 /// A longer one would swamp the table.
 const SHOWN_SCRIPT_BYTES: usize = 80;
 
@@ -54,6 +56,10 @@ const SHOWN_SCRIPT_BYTES: usize = 80;
 ///
 /// File names may hold %j (the id), %A (the job number), %a (the task index; %4a pads it), %x (the
 /// name), %u (the user), %N (the node) and %%. Missing directories in a relative name are made.
+///
+/// At a remote site the job runs in a directory of its own, with only the variables that --export
+/// names. Its local program and inputs are sent along, gm-get fetches its outputs, and its id looks
+/// like 7@north. Of several sites it goes to the one that can run it soonest.
 ///
 /// gridmill(7) describes the variables that a job is given, and the descriptions that -f reads.
 #[derive(Parser, Default)]
@@ -82,7 +88,8 @@ pub struct Arguments {
     /// Like --wait, but print the job's output instead of its id; Ctrl-C cancels the job
     #[arg(long, group = "then", conflicts_with = "json")]
     attach: bool,
-    /// Print each job as understood, without checking it against the site or submitting it
+    /// Print each job as understood, without checking it against the site or submitting it; of
+    /// several sites, say which would get it
     #[arg(long, group = "then")]
     dry_run: bool,
     /// Print an object for each job
@@ -91,7 +98,17 @@ pub struct Arguments {
     /// Print the bare id, which is the default; for sbatch's sake
     #[arg(long, overrides_with = "json")]
     parsable: bool,
-    /// Say where the output will be
+    /// Choose among the sites of this registry, which is a directory, an address or a saved site
+    #[arg(long, value_name = "DIR|URL", conflicts_with = "dir", display_order = 901)]
+    registry: Option<OsString>,
+    /// What to leave with a remote site, for the job and its transfers; `gm-ctl renew` renews it
+    /// [default: your proxy, if you have one and the job has secure URLs or ENV/PROXY]
+    #[arg(long, value_name = "WHAT", ignore_case = true, display_order = 901)]
+    delegate: Option<abroad::Delegate>,
+    /// Make the call safe to repeat: while the job is kept, the same key gives the same id
+    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    key: Option<String>,
+    /// Say where the output will be, and why each site was chosen or passed over
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
@@ -108,12 +125,7 @@ impl Parse for Arguments {
         if words.peek().is_none_or(|word| word.as_bytes().starts_with(b"-")) {
             return Arguments::parse();
         }
-        Arguments {
-            command: words.collect(),
-            wait,
-            place: Place::from_environment(),
-            ..Arguments::default()
-        }
+        Arguments { command: words.collect(), wait, ..Arguments::default() }
     }
 }
 
@@ -122,24 +134,44 @@ Examples:
   id=$(submit -J fit -c 4 --mem 8G -t 2h ./fit.sh data.csv)
   submit --array 1-1000%50 --after \"$id\" -o 'out/%A.%a.log' ./score.sh
   ls *.csv | submit --each-line - gzip
-  submit --attach make test";
+  submit --attach make test
+  submit --site north,south --stage-in data --stage-out result ./fit.sh";
 
 pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     let mut preparer = Preparer::new()?;
     let mut jobs = descriptions(&arguments, &mut preparer)?;
     let lines = arguments.each_line.as_deref().map(read_lines).transpose()?;
+    for job in &mut jobs {
+        options::apply(&[&arguments.options], Size::default(), job)?;
+        job.lines = lines.clone().or(job.lines.take());
+        // A description is complete as it stands.
+        if arguments.file.is_none()
+            && let Some(whole) = job_script::describe(job, &arguments.options, &mut preparer)?
+        {
+            *job = whole;
+        }
+    }
+    match abroad::Candidates::of(&arguments, &mut jobs, console)? {
+        Some(sites) => abroad::submit(sites, jobs, preparer, &arguments, console),
+        None => submit_here(jobs, preparer, &arguments, console),
+    }
+}
+
+fn submit_here(
+    jobs: Vec<Description>,
+    mut preparer: Preparer,
+    arguments: &Arguments,
+    console: &mut Console,
+) -> Result<()> {
+    let away = || Usage("--delegate is for a remote site; here a job has your own files".into());
+    ensure!(matches!(arguments.delegate, None | Some(abroad::Delegate::None)), away());
     let environment: Vec<(Bytes, Bytes)> =
         std::env::vars_os().map(|(name, value)| (name.into(), value.into())).collect();
-    let mut site = (!arguments.dry_run).then(|| arguments.place.open()).transpose()?;
+    let open = || site::open(&arguments.place.own_path()?);
+    let mut site = (!arguments.dry_run).then(open).transpose()?;
     let mut reaches = BTreeMap::new();
     let (several, mut drafts) = (jobs.len() > 1, Vec::with_capacity(jobs.len()));
-    for mut job in jobs.drain(..) {
-        options::apply(&[&arguments.options], Size::default(), &mut job)?;
-        job.lines = lines.clone().or(job.lines);
-        // A description is complete as it stands.
-        if arguments.file.is_none() {
-            job = job_script::describe(&job, &arguments.options, &mut preparer)?.unwrap_or(job);
-        }
+    for mut job in jobs {
         let reach = match &mut site {
             Some(site) => Some(match reaches.entry((job.queue.clone(), job.dialect_of_queue())) {
                 Entry::Occupied(known) => *known.get(),
@@ -165,7 +197,7 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
         }
         drafts.push(Draft { description: job, program, remote_directory });
     }
-    let Some(mut site) = site else {
+    let Some(mut venue) = site.map(Venue::local) else {
         warn(&preparer.warnings, console);
         return drafts
             .iter()
@@ -173,47 +205,68 @@ pub fn run(arguments: Arguments, console: &mut Console) -> Result<()> {
     };
 
     // Before the job exists, so that no Ctrl-C can leave it running unattended.
-    let signals =
-        arguments.attach.then(|| Signals::catch(&[Signal::SIGINT, Signal::SIGTERM])).transpose()?;
+    let signals = arguments.attach.then(|| Signals::catch(&INTERRUPTIONS)).transpose()?;
     if let (None, [Draft { description, .. }]) = (&arguments.file, &mut drafts[..])
         && description.directives.is_some()
     {
-        preparer.warnings.extend(named_parents::resolve(description, &mut *site)?);
+        preparer.warnings.extend(named_parents::resolve(description, &mut venue)?);
     }
     let submission = Submission {
-        key: None,
+        key: arguments.key.clone(),
         delegation: None,
         jobs: drafts,
         environment,
         umask: host::umask(),
         interactive: io::stderr().is_terminal(),
     };
-    let receipt = site.submit(submission)?;
+    let receipt = venue.site.submit(submission)?;
     let ids: Vec<JobId> = receipt.jobs.map(JobId::whole).collect();
+    let warnings = preparer.warnings.iter().chain(&receipt.warnings);
+    announce(&mut venue, &ids, warnings, arguments, console)?;
+    if let Some(signals) = signals {
+        attach(&mut venue, &ids, &signals, console)?;
+        venue.site = open()?;
+    }
+    conclude(&mut venue, ids, arguments, console)
+}
+
+fn announce<'a>(
+    Venue { site, tag, .. }: &mut Venue,
+    ids: &[JobId],
+    warnings: impl IntoIterator<Item = &'a String>,
+    arguments: &Arguments,
+    console: &mut Console,
+) -> Result<()> {
     for id in ids.iter().filter(|_| !arguments.attach) {
         if arguments.json {
-            console.json(&serde_json::json!({ "id": id, "job": id.job }))?;
+            tag.json(console, &serde_json::json!({ "id": id, "job": id.job }))?;
         } else {
-            writeln!(console, "{id}")?;
+            writeln!(console, "{}", tag.on(id))?;
         }
     }
+    let first = tag.on(ids[0]);
     match console.flush() {
         // Whoever closed the pipe still wants the job's own status.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         flushed => flushed
-            .with_context(|| format!("job {} is accepted, but its id cannot be printed", ids[0]))?,
+            .with_context(|| format!("job {first} is accepted, but its id cannot be printed"))?,
     }
-    warn(preparer.warnings.iter().chain(&receipt.warnings), console);
+    warn(warnings, console);
     if arguments.verbose {
-        console.say(format_args!("job {} writes to {}", ids[0], site.inspect(ids[0])?.stdout));
+        console.say(format_args!("job {first} writes to {}", site.inspect(ids[0])?.stdout));
     }
-    if let Some(signals) = signals {
-        attach(&mut *site, &ids, &signals, console)?;
-        site = arguments.place.open()?;
-    }
+    Ok(())
+}
+
+fn conclude(
+    venue: &mut Venue,
+    ids: Vec<JobId>,
+    arguments: &Arguments,
+    console: &mut Console,
+) -> Result<()> {
     if arguments.wait || arguments.attach {
         let mut waiter = Waiter::new(None, None);
-        waiter.wait(&mut *site, ids, console)?;
+        waiter.wait(venue, ids, console)?;
         console.status = waiter.conclude(console);
     }
     Ok(())
@@ -224,7 +277,7 @@ fn warn<'a>(warnings: impl IntoIterator<Item = &'a String>, console: &mut Consol
 }
 
 fn attach(
-    site: &mut dyn Site,
+    Venue { site, tag, .. }: &mut Venue,
     ids: &[JobId],
     signals: &Signals,
     console: &mut Console,
@@ -232,7 +285,7 @@ fn attach(
     let cancel = |site: &mut dyn Site| {
         site.act(Action::Cancel, Selection::of(ids.iter().copied())).map(drop)
     };
-    let mut interrupts = 0;
+    let (site, mut interrupts) = (&mut **site, 0);
     let mut tails = Tail::both();
     for id in ids {
         for task in follow::tasks_of(site, (*id).into(), console)? {
@@ -240,7 +293,11 @@ fn attach(
             let followed = follow::follow(site, task, &mut tails, console, |site| {
                 for _ in signals.received() {
                     interrupts += 1;
-                    ensure!(interrupts == 1, "job {id} is being cancelled; not waiting for that");
+                    ensure!(
+                        interrupts == 1,
+                        "job {} is being cancelled; not waiting for that",
+                        tag.on(id)
+                    );
                     cancel(site)?;
                 }
                 Ok(())
@@ -250,86 +307,6 @@ fn attach(
         }
     }
     Ok(())
-}
-
-fn open(path: &Path) -> Result<Box<dyn BufRead>> {
-    if path == Path::new("-") {
-        return Ok(Box::new(io::stdin().lock()));
-    }
-    Ok(Box::new(BufReader::new(File::open(path).cannot("read", path)?)))
-}
-
-fn shown(path: &Path) -> &Path {
-    if path == Path::new("-") { Path::new("standard input") } else { path }
-}
-
-fn read_limited(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    let mut text = Vec::new();
-    open(path)?.take(limit as u64 + 1).read_to_end(&mut text).cannot("read", shown(path))?;
-    ensure!(
-        text.len() <= limit,
-        "{} is past the limit of {} MiB",
-        shown(path).display(),
-        limit >> 20
-    );
-    Ok(text)
-}
-
-fn read_lines(path: &Path) -> Result<Vec<Bytes>> {
-    let text = read_limited(path, MAX_LINES_BYTES)?;
-    let name = shown(path).display();
-    ensure!(
-        !text.contains(&0),
-        "{name} holds NUL bytes, so it is not a list of lines; if it is UTF-16, save it as UTF-8"
-    );
-    let limit = crate::job::MAX_TASKS as usize;
-    ensure!(
-        describe::lines(&text).nth(limit).is_none(),
-        "{name} is past the limit of {limit} lines"
-    );
-    Ok(describe::lines(&text).map(|line| Bytes(line.into())).collect())
-}
-
-fn descriptions(arguments: &Arguments, preparer: &mut Preparer) -> Result<Vec<Description>> {
-    let stdin = Path::new("-");
-    if let Some(path) = &arguments.file {
-        let origin = shown(path).display();
-        let described = languages::read(open(path)?, jiff::ZonedDateTime::now);
-        let described = described.with_context(|| origin.to_string())?;
-        preparer.warnings.extend(described.warnings.iter().map(|it| format!("{origin}: {it}")));
-        return Ok(described.jobs);
-    }
-    let mut words = arguments.command.iter().cloned().map(Bytes::from);
-    let (executable, script) = match (&arguments.wrap, &arguments.script) {
-        (Some(line), _) => ("wrap".into(), Some([b"#!/bin/sh\n", line.as_bytes(), b"\n"].concat())),
-        (_, Some(path)) if path != stdin => {
-            (path.clone().into(), Some(read_limited(path, MAX_DESCRIPTION_BYTES)?))
-        }
-        (_, path) => match path.is_none().then(|| words.next()).flatten() {
-            Some(program) if program.as_path() != stdin => (program, None),
-            None if path.is_none()
-                && (io::stdin().is_terminal() || arguments.each_line.as_deref() == Some(stdin)) =>
-            {
-                bail!(Usage(
-                    "name a command to run, or give a script on standard input; see --help".into()
-                ))
-            }
-            _ => {
-                let script = read_limited(stdin, MAX_DESCRIPTION_BYTES)?;
-                ensure!(
-                    !script.trim_ascii().is_empty(),
-                    Usage("no command was named, and standard input holds no script".into())
-                );
-                ("stdin".into(), Some(script))
-            }
-        },
-    };
-    Ok(vec![Description {
-        executable,
-        script: script.map(Bytes),
-        arguments: words.collect(),
-        ..Description::default()
-    }])
 }
 
 fn print_description(job: &Description, as_json: bool, console: &mut Console) -> Result<()> {

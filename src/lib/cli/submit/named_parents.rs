@@ -2,12 +2,12 @@
 
 use anyhow::{Result, bail};
 
+use crate::cli::venues::Venue;
 use crate::job::{Condition, Description, Parent, Relation};
-use crate::site::{Query, Selection, Site};
-use crate::sys::host;
+use crate::site::{Query, Selection};
 
 /// Gives a warning for each name that there is nothing to wait for.
-pub fn resolve(job: &mut Description, site: &mut dyn Site) -> Result<Vec<String>> {
+pub fn resolve(job: &mut Description, site: &mut Venue) -> Result<Vec<String>> {
     let Some(dependency) = &mut job.dependency else { return Ok(Vec::new()) };
     let mut warnings = Vec::new();
     for condition in std::mem::take(&mut dependency.conditions) {
@@ -33,10 +33,10 @@ pub fn resolve(job: &mut Description, site: &mut dyn Site) -> Result<Vec<String>
 }
 
 /// Oldest first.
-fn own_jobs(site: &mut dyn Site, pattern: &str, with_ended: bool) -> Result<Vec<Parent>> {
-    let selection = Selection { owners: vec![host::user().into()], ..Selection::default() };
+fn own_jobs(venue: &mut Venue, pattern: &str, with_ended: bool) -> Result<Vec<Parent>> {
+    let selection = Selection { owners: vec![venue.identity()?], ..Selection::default() };
     let mut ids = Vec::new();
-    site.for_each_row(Query { selection, with_ended, ..Query::default() }, |row| {
+    venue.site.for_each_row(Query { selection, with_ended, ..Query::default() }, |row| {
         ids.extend(matches(pattern, &row.name).then_some(row.id));
         Ok(())
     })?;

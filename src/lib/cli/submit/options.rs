@@ -98,7 +98,8 @@ pub struct Options {
     #[arg(short = 'D', long, value_name = "DIR", value_hint = clap::ValueHint::DirPath, help_heading = FILES)]
     chdir: Option<PathBuf>,
     /// A list of ALL (the default), NONE, NAME and NAME=VALUE; without ALL, only those named and
-    /// HOME, USER, LOGNAME, SHELL and a plain PATH. Over ssh, only those named go along
+    /// HOME, USER, LOGNAME, SHELL and a plain PATH. Over ssh and to a remote site, only those named
+    /// go along
     #[arg(long, value_name = "LIST", help_heading = FILES)]
     export: Vec<OsString>,
     /// Set it up with this runtime environment, as in ENV/PROXY, '>=APPS/X-1.2' or

@@ -20,7 +20,7 @@ use crate::sys::files::{self, PathContext};
 use crate::sys::process::is_executable;
 
 /// Enough of a program to tell what kind it is.
-const HEAD_BYTES: usize = 8 << 10;
+pub const HEAD_BYTES: usize = 8 << 10;
 /// How much of an executable text is searched for directives.
 const SEARCHED_BYTES: usize = 1 << 20;
 
@@ -32,7 +32,7 @@ enum Runnable {
 
 /// Remembers what it has looked at, since the jobs of one call tend to share it.
 pub struct Preparer {
-    here: PathBuf,
+    pub here: PathBuf,
     programs: HashMap<(PathBuf, OsString, OsString), Runnable>,
     directories: HashSet<PathBuf>,
     pub warnings: BTreeSet<String>,
@@ -52,7 +52,7 @@ impl Preparer {
     }
 
     /// A path as it is meant here: `~` is the home directory.
-    fn absolute(&self, path: &Bytes) -> PathBuf {
+    pub fn absolute(&self, path: &Bytes) -> PathBuf {
         let path = under_home(path)
             .map_or_else(|| self.here.join(path.as_path()), |(home, rest)| home.join(rest));
         path.components().collect()
@@ -116,7 +116,7 @@ impl Preparer {
     }
 
     /// Only the wall time is enforced, so that is what the CPU time has to become.
-    fn settle_time_limit(&mut self, job: &mut Description) {
+    pub fn settle_time_limit(&mut self, job: &mut Description) {
         let cores = job.cores.unwrap_or(1).into();
         let Some(share) = job.cpu_time_s.map(|all| all.div_ceil(cores)) else { return };
         if *job.wall_time_s.get_or_insert(share) > share && share > 0 {
@@ -301,6 +301,10 @@ fn classify(path: &Path, directory: &Path) -> Result<Runnable> {
 }
 
 fn copied(origin: &Path, text: Vec<u8>) -> Result<Runnable> {
+    clean_script(origin, text).map(Runnable::Copied)
+}
+
+pub fn clean_script(origin: &Path, text: Vec<u8>) -> Result<Bytes> {
     let name = origin.display();
     ensure!(script::is_text(&text), "{name} is not a script in UTF-8: it holds NUL bytes");
     let text = script::clean(text);
@@ -308,7 +312,7 @@ fn copied(origin: &Path, text: Vec<u8>) -> Result<Runnable> {
         !script::is_description(origin, &text),
         "{name} looks like a job description and not a program; submit it with -f"
     );
-    Ok(Runnable::Copied(Bytes(text)))
+    Ok(Bytes(text))
 }
 
 fn check_interpreter(origin: &Path, text: &[u8], directory: &Path) -> Result<()> {

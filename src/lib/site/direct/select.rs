@@ -49,7 +49,7 @@ impl Direct {
                         Some(self.settings()?.config.name.unwrap_or_else(crate::sys::host::name));
                 }
                 if let Some(own) = own_name.as_ref().filter(|own| *own != site) {
-                    complaints.push(format!("no job {selector}: this site is {own}"));
+                    complaints.push(format!("no job {selector}: this site is {own}, and `gridmill sites` lists the others"));
                     continue;
                 }
             }
