@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_gm_acct_global_optspecs
-    string join \n since= until= utc b/by= u/user= A/account= p/queue= r/resource= json csv no-header dir= h/help V/version
+    string join \n since= until= utc b/by= u/user= A/account= vo= p/queue= r/resource= json csv no-header dir= h/help V/version
 end
 
 function __fish_gm_acct_needs_command
@@ -28,6 +28,7 @@ complete -c gm-acct -n "__fish_gm_acct_needs_command" -l since -d 'From the star
 complete -c gm-acct -n "__fish_gm_acct_needs_command" -l until -d 'Up to the end of this period, or up to such a time' -r
 complete -c gm-acct -n "__fish_gm_acct_needs_command" -s b -l by -d 'What gets a row of its own; several, with commas [default: user]' -r -f -a "user\t''
 account\t''
+vo\t''
 queue\t''
 resource\t''
 day\t''
@@ -35,8 +36,9 @@ week\t''
 month\t''
 year\t''
 total\t''"
-complete -c gm-acct -n "__fish_gm_acct_needs_command" -s u -l user -d 'Only the jobs of these users' -r
+complete -c gm-acct -n "__fish_gm_acct_needs_command" -s u -l user -d 'Only the jobs of these users; a DN or a token\'s identity needs a --user of its own' -r
 complete -c gm-acct -n "__fish_gm_acct_needs_command" -s A -l account -d 'Only the jobs of these accounts' -r
+complete -c gm-acct -n "__fish_gm_acct_needs_command" -l vo -d 'Only the jobs of these VOs' -r
 complete -c gm-acct -n "__fish_gm_acct_needs_command" -s p -l queue -l partition -d 'Only what ran in these queues' -r
 complete -c gm-acct -n "__fish_gm_acct_needs_command" -s r -l resource -d 'Only what was granted one of these shared resources' -r
 complete -c gm-acct -n "__fish_gm_acct_needs_command" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
