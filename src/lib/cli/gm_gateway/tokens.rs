@@ -180,7 +180,10 @@ pub fn list(control: &Control, json: bool, console: &mut Console) -> Result<()> 
         table.cell(if expired { "expired" } else { "valid" }).cell(local_time(token.created));
         table.optional(token.expires.map(local_time));
     }
-    Ok(if json { () } else { table.write(console)? })
+    if !json {
+        table.write(console)?;
+    }
+    Ok(())
 }
 
 pub fn revoke(control: &Control, words: &[String], console: &mut Console) -> Result<()> {
