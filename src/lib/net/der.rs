@@ -21,6 +21,9 @@ pub struct Element<'a> {
     pub whole: &'a [u8],
 }
 
+/// Its identifier, whether it is critical, and its value.
+pub type Extension<'a> = (&'a [u8], bool, &'a [u8]);
+
 /// With what follows it.
 fn split(bytes: &[u8]) -> Option<(Element<'_>, &[u8])> {
     let (&[tag, short], rest) = bytes.split_first_chunk()?;
@@ -65,8 +68,7 @@ impl<'a> Element<'a> {
         read(self.body)
     }
 
-    /// As a list of extensions: each one's identifier, whether it is critical, and its value.
-    pub fn extensions(self) -> Option<Vec<(&'a [u8], bool, &'a [u8])>> {
+    pub fn extensions(self) -> Option<Vec<Extension<'a>>> {
         let read = |extension: Element<'a>| match extension.parts()?[..] {
             [id, value] => Some((id.body, false, value.body)),
             [id, flag, value] => Some((id.body, flag.tagged(BOOLEAN)?.body != [0], value.body)),

@@ -75,15 +75,18 @@ macro_rules! rules {
 
 rules! {
     it_names_an_issuer: |it| it.claims["iss"].take() => "names no issuer";
-    its_issuer_is_the_site_s: |it| it.claims["iss"] = json!("https://issuer.test/vo2") => "not among the site's";
+    its_issuer_is_the_site_s: |it|
+        it.claims["iss"] = json!("https://issuer.test/vo2") => "not among the site's";
     it_is_signed_by_its_issuer: |it| it.key = TokenKey::new("1") => "signature is wrong";
-    it_brings_no_key_of_its_own: |it| { it.key = TokenKey::new("1"); it.header["jwk"] = it.key.jwk() } => "signature is wrong";
+    it_brings_no_key_of_its_own: |it|
+        { it.key = TokenKey::new("1"); it.header["jwk"] = it.key.jwk() } => "signature is wrong";
     its_key_is_known: |it| it.header["kid"] = json!("2") => "key (kid) is not among";
     its_key_is_for_signing: |it| it.published["use"] = json!("enc") => "signature is wrong";
     its_key_is_for_its_algorithm: |it| it.published["alg"] = json!("ES384") => "signature is wrong";
     its_algorithm_fits_its_key: |it| it.header["alg"] = json!("RS256") => "signature is wrong";
     it_has_an_algorithm: |it| it.header["alg"] = json!("none") => "algorithm (alg)";
-    its_algorithm_has_a_public_key: |it| it.header = json!({"alg": "HS256", "kid": "secret"}) => "algorithm (alg)";
+    its_algorithm_has_a_public_key: |it|
+        it.header = json!({"alg": "HS256", "kid": "secret"}) => "algorithm (alg)";
     it_has_no_critical_header: |it| it.header["crit"] = json!(["b64"]) => "critical";
     it_has_an_end: |it| it.claims["exp"].take() => "no end";
     its_end_is_a_number: |it| it.claims["exp"] = json!("never") => "exp is malformed";
@@ -91,10 +94,12 @@ rules! {
     it_has_begun: |it| it.claims["nbf"] = json!(mint::now() + 120) => "not valid until";
     it_is_not_from_the_future: |it| it.claims["iat"] = json!(1e300) => "not valid until";
     it_has_an_audience: |it| it.claims["aud"].take() => "audience (aud) is ce or other";
-    its_audience_is_this_site: |it| it.claims["aud"] = json!(["ce2", "any"]) => "not meant for this site";
+    its_audience_is_this_site: |it|
+        it.claims["aud"] = json!(["ce2", "any"]) => "not meant for this site";
     it_has_a_subject: |it| it.claims["sub"] = json!("") => "no subject";
     its_wlcg_version_is_known: |it| it.claims["wlcg.ver"] = json!("2.0") => "wlcg.ver";
-    its_scitokens_version_is_known: |it| it.claims["ver"] = json!("scitoken:3.0") => "SciTokens 1 or 2";
+    its_scitokens_version_is_known: |it|
+        it.claims["ver"] = json!("scitoken:3.0") => "SciTokens 1 or 2";
     its_groups_are_text: |it| it.claims["wlcg.groups"] = json!([1]) => "wlcg.groups is malformed";
     it_is_short: |it| it.claims["x"] = json!("x".repeat(MAX_TOKEN_BYTES)) => "not a JWT";
 }

@@ -39,22 +39,35 @@ rules! { World::verify;
     } => "has no subject";
     the_user_has_not_expired: |it| it.user.period = PAST => "Ann: it expired";
     the_user_has_begun: |it| it.user.period = FUTURE => "Ann: it is not valid until";
-    the_user_is_no_authority: |it| it.user.set(BASIC_CONSTRAINTS, true, authority_constraints(None)) => "CA:TRUE";
-    the_user_may_be_a_client: |it| it.user.set("2.5.29.37", false, sequence([oid("1.3.6.1.5.5.7.3.1")])) => "clientAuth";
-    the_user_has_no_unknown_critical_extension: |it| it.user.set("1.2.3", true, Vec::new()) => "1.2.3";
-    the_authority_is_signed_by_the_root: |it| it.ca.signer = new_key() => "CA: its signature is wrong";
+    the_user_is_no_authority: |it|
+        it.user.set(BASIC_CONSTRAINTS, true, authority_constraints(None)) => "CA:TRUE";
+    the_user_may_be_a_client: |it|
+        it.user.set("2.5.29.37", false, sequence([oid("1.3.6.1.5.5.7.3.1")])) => "clientAuth";
+    the_user_has_no_unknown_critical_extension: |it|
+        it.user.set("1.2.3", true, Vec::new()) => "1.2.3";
+    the_authority_is_signed_by_the_root: |it|
+        it.ca.signer = new_key() => "CA: its signature is wrong";
     the_authority_has_not_expired: |it| it.ca.period = PAST => "CA: it expired";
     the_root_has_not_expired: |it| it.root.period = PAST => "Root: it expired";
-    the_authority_is_one: |it| it.ca.set(BASIC_CONSTRAINTS, true, sequence([])) => "is no authority's";
-    the_root_is_an_authority: |it| it.root.set(BASIC_CONSTRAINTS, true, sequence([])) => "is no authority's";
-    the_authority_may_sign_certificates: |it| it.ca.set(KEY_USAGE, true, tlv(3, [7, 0x80])) => "keyCertSign";
-    a_path_length_holds: |it| it.root.set(BASIC_CONSTRAINTS, true, authority_constraints(Some(0))) => "allows 0";
-    a_subject_is_permitted: |it| it.ca.set("2.5.29.30", true, subtree(0, "/DC=other")) => "name constraints";
-    a_subject_is_not_excluded: |it| it.root.set("2.5.29.30", true, subtree(1, "/DC=test/CN=ann")) => "name constraints";
-    a_signing_policy_holds: |it| it.put(POLICY, policy(r#""/DC=other/*" "/DC=test/CN=A""#)) => "signing policy";
+    the_authority_is_one: |it|
+        it.ca.set(BASIC_CONSTRAINTS, true, sequence([])) => "is no authority's";
+    the_root_is_an_authority: |it|
+        it.root.set(BASIC_CONSTRAINTS, true, sequence([])) => "is no authority's";
+    the_authority_may_sign_certificates: |it|
+        it.ca.set(KEY_USAGE, true, tlv(3, [7, 0x80])) => "keyCertSign";
+    a_path_length_holds: |it|
+        it.root.set(BASIC_CONSTRAINTS, true, authority_constraints(Some(0))) => "allows 0";
+    a_subject_is_permitted: |it|
+        it.ca.set("2.5.29.30", true, subtree(0, "/DC=other")) => "name constraints";
+    a_subject_is_not_excluded: |it|
+        it.root.set("2.5.29.30", true, subtree(1, "/DC=test/CN=ann")) => "name constraints";
+    a_signing_policy_holds: |it|
+        it.put(POLICY, policy(r#""/DC=other/*" "/DC=test/CN=A""#)) => "signing policy";
     a_client_brings_no_root: |it| {
         bring_ca(&mut it);
-        ["ca/root.pem", "ca/0a0a0a0a.0"].map(|name| it.put(name, Certificate::root("/CN=Other").pem()))
+        for name in ["ca/root.pem", "ca/0a0a0a0a.0"] {
+            it.put(name, Certificate::root("/CN=Other").pem());
+        }
     } => "Root is not in ca_dir";
     a_user_signs_no_other_user: |it| {
         let bob = it.ca.issue("/DC=test/CN=Bob");
@@ -71,15 +84,21 @@ rules! { World::verify;
         it.rest = Some([vec![it.user.clone()], circle].concat())
     } => "too many candidate";
 
-    the_user_is_not_revoked: |it| it.put(CRL, it.ca.crl(&[&it.server, &it.user], CURRENT)) => "Ann: it has been revoked";
-    a_crl_may_be_pem: |it| it.put(CRL, pem("X509 CRL", &it.ca.crl(&[&it.user], CURRENT))) => "Ann: it has been revoked";
-    the_authority_is_not_revoked: |it| it.put("ca/1.r0", it.root.crl(&[&it.ca], CURRENT)) => "CA: it has been revoked";
+    the_user_is_not_revoked: |it|
+        it.put(CRL, it.ca.crl(&[&it.server, &it.user], CURRENT)) => "Ann: it has been revoked";
+    a_crl_may_be_pem: |it|
+        it.put(CRL, pem("X509 CRL", &it.ca.crl(&[&it.user], CURRENT)))
+        => "Ann: it has been revoked";
+    the_authority_is_not_revoked: |it|
+        it.put("ca/1.r0", it.root.crl(&[&it.ca], CURRENT)) => "CA: it has been revoked";
     one_that_the_client_brings_has_its_crl: |it| {
         bring_ca(&mut it);
         it.put(CRL, it.ca.crl(&[&it.user], CURRENT))
     } => "Ann: it has been revoked";
-    a_crl_is_not_stale: |it| it.put(CRL, it.ca.crl(&[], PAST)) => "0a.r0 cannot be used, as it expired";
-    a_crl_is_not_from_the_future: |it| it.put(CRL, it.ca.crl(&[], FUTURE)) => "0a.r0 cannot be used, as it is not valid";
+    a_crl_is_not_stale: |it|
+        it.put(CRL, it.ca.crl(&[], PAST)) => "0a.r0 cannot be used, as it expired";
+    a_crl_is_not_from_the_future: |it|
+        it.put(CRL, it.ca.crl(&[], FUTURE)) => "0a.r0 cannot be used, as it is not valid";
     a_crl_is_not_forged: |it| it.put(CRL, forged_crl(&it.ca)) => "is not signed by its authority";
     its_signer_may_sign_crls: |it| {
         it.put(CRL, it.ca.crl(&[], CURRENT));

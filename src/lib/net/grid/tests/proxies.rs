@@ -15,31 +15,46 @@ fn enciphering_only() -> Vec<u8> {
 }
 
 rules! { World::verify;
-    a_proxy_is_signed_by_the_next: |it| it.leaf.signer = new_key() => "CN=1/CN=1: its signature is wrong";
-    the_first_is_signed_by_the_user: |it| it.proxy.signer = new_key() => "Ann/CN=1: its signature is wrong";
+    a_proxy_is_signed_by_the_next: |it|
+        it.leaf.signer = new_key() => "CN=1/CN=1: its signature is wrong";
+    the_first_is_signed_by_the_user: |it|
+        it.proxy.signer = new_key() => "Ann/CN=1: its signature is wrong";
     it_is_not_signed_with_sha1: |it| it.leaf.algorithm = "1.2.840.113549.1.1.5" => "SHA-1";
     its_issuer_is_the_next: |it| it.leaf.issuer = "/CN=Bob".into() => "its issuer is not the next";
-    its_subject_begins_as_its_issuer: |it| it.leaf.subject = "/DC=test/CN=Bob/CN=1/CN=1".into() => "one more CN";
+    its_subject_begins_as_its_issuer: |it|
+        it.leaf.subject = "/DC=test/CN=Bob/CN=1/CN=1".into() => "one more CN";
     its_subject_has_one_more_part: |it| it.leaf.subject = it.proxy.subject.clone() => "one more CN";
     its_subject_has_only_one_more: |it| it.leaf.subject += "/CN=2" => "one more CN";
-    that_part_is_a_common_name: |it| it.leaf.subject = "/DC=test/CN=Ann/CN=1/O=1".into() => "one more CN";
+    that_part_is_a_common_name: |it|
+        it.leaf.subject = "/DC=test/CN=Ann/CN=1/O=1".into() => "one more CN";
     it_has_not_expired: |it| it.leaf.period = PAST => "CN=1/CN=1: it expired at";
     nor_has_one_above_it: |it| it.proxy.period = PAST => "Ann/CN=1: it expired at";
     it_has_begun: |it| it.leaf.period = FUTURE => "not valid until";
-    it_is_no_authority: |it| it.leaf.set(BASIC_CONSTRAINTS, true, authority_constraints(None)) => "CA:TRUE";
+    it_is_no_authority: |it|
+        it.leaf.set(BASIC_CONSTRAINTS, true, authority_constraints(None)) => "CA:TRUE";
     it_has_no_other_subject: |it| it.leaf.set("2.5.29.17", false, names()) => "alternative name";
     it_has_no_other_issuer: |it| it.leaf.set("2.5.29.18", false, names()) => "alternative name";
-    it_has_no_unknown_critical_extension: |it| it.leaf.set("1.2.3", true, names()) => "extension 1.2.3";
-    it_has_no_extension_twice: |it| it.leaf.extensions.push(it.leaf.extensions[0].clone()) => "twice";
+    it_has_no_unknown_critical_extension: |it|
+        it.leaf.set("1.2.3", true, names()) => "extension 1.2.3";
+    it_has_no_extension_twice: |it|
+        it.leaf.extensions.push(it.leaf.extensions[0].clone()) => "twice";
     its_extensions_can_be_read: |it| it.leaf.set(KEY_USAGE, false, names()) => "malformed";
-    a_user_who_signs_one_may_sign: |it| it.user.set(KEY_USAGE, true, enciphering_only()) => "Ann: its key usage";
-    a_proxy_that_signs_one_may_sign: |it| it.proxy.set(KEY_USAGE, true, enciphering_only()) => "Ann/CN=1: its key usage";
-    its_information_is_critical: |it| it.leaf.set(PROXY_INFO, false, proxy_info(None, INHERIT_ALL)) => "not critical";
-    its_information_can_be_read: |it| it.leaf.set(PROXY_INFO, true, proxy_info(Some(0xff), INHERIT_ALL)) => "malformed";
-    a_path_length_holds: |it| it.proxy.set(PROXY_INFO, true, proxy_info(Some(0), INHERIT_ALL)) => "allows 0 proxies";
-    it_is_not_independent: |it| it.proxy.set(PROXY_INFO, true, proxy_info(None, "1.3.6.1.5.5.7.21.2")) => "is independent";
-    it_is_not_limited: |it| it.leaf.set(PROXY_INFO, true, proxy_info(None, "1.3.6.1.4.1.3536.1.1.1.9")) => "is limited";
-    its_policy_is_known: |it| it.leaf.set(PROXY_INFO, true, proxy_info(None, "1.2.3")) => "policy is not known";
+    a_user_who_signs_one_may_sign: |it|
+        it.user.set(KEY_USAGE, true, enciphering_only()) => "Ann: its key usage";
+    a_proxy_that_signs_one_may_sign: |it|
+        it.proxy.set(KEY_USAGE, true, enciphering_only()) => "Ann/CN=1: its key usage";
+    its_information_is_critical: |it|
+        it.leaf.set(PROXY_INFO, false, proxy_info(None, INHERIT_ALL)) => "not critical";
+    its_information_can_be_read: |it|
+        it.leaf.set(PROXY_INFO, true, proxy_info(Some(0xff), INHERIT_ALL)) => "malformed";
+    a_path_length_holds: |it|
+        it.proxy.set(PROXY_INFO, true, proxy_info(Some(0), INHERIT_ALL)) => "allows 0 proxies";
+    it_is_not_independent: |it|
+        it.proxy.set(PROXY_INFO, true, proxy_info(None, "1.3.6.1.5.5.7.21.2")) => "is independent";
+    it_is_not_limited: |it|
+        it.leaf.set(PROXY_INFO, true, proxy_info(None, "1.3.6.1.4.1.3536.1.1.1.9")) => "is limited";
+    its_policy_is_known: |it|
+        it.leaf.set(PROXY_INFO, true, proxy_info(None, "1.2.3")) => "policy is not known";
     it_is_of_rfc_3820: |it| it.proxy.extensions.clear() => "older than RFC 3820";
     the_user_is_in_the_chain: |it| it.rest = Some(Vec::new()) => "lacks the user's own";
     the_chain_is_short: |it| it.rest = Some(vec![it.user.clone(); 19]) => "over 20";
