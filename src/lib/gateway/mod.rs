@@ -115,9 +115,6 @@ pub fn run(control: Control) -> Result<()> {
     })?;
     log.set_level(settings.config.log_level.0);
     log::info!("listening on {bound} as {}", settings.url);
-    if settings.config.gateway.ca_dir.is_some() {
-        crate::net::delegation::prepare();
-    }
     let settings = Mutex::new(Arc::new(settings));
     let gateway = Arc::new(Gateway {
         control,
