@@ -113,6 +113,7 @@ fn strangers_read_only_what_is_public_and_nothing_that_is_private() {
     // The page has the time at which it was made.
     wait_until("a page is given twice", || get(&url, "/") == get(&url, "/"));
     site.ok("gridmill close");
+    assert_eq!(http(&boss, "POST", "/api/v1/jobs", r#"{"executable": "true"}"#).0, 503);
     wait_until("the page is made anew", || get(&url, "/").1.contains("Draining"));
 }
 
