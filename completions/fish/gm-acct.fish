@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_gm_acct_global_optspecs
-    string join \n since= until= utc b/by= u/user= A/account= vo= p/queue= r/resource= json csv no-header dir= h/help V/version
+    string join \n since= until= utc b/by= u/user= A/account= vo= p/queue= r/resource= json csv no-header dir= site= h/help V/version
 end
 
 function __fish_gm_acct_needs_command
@@ -41,7 +41,8 @@ complete -c gm-acct -n "__fish_gm_acct_needs_command" -s A -l account -d 'Only t
 complete -c gm-acct -n "__fish_gm_acct_needs_command" -l vo -d 'Only the jobs of these VOs' -r
 complete -c gm-acct -n "__fish_gm_acct_needs_command" -s p -l queue -l partition -d 'Only what ran in these queues' -r
 complete -c gm-acct -n "__fish_gm_acct_needs_command" -s r -l resource -d 'Only what was granted one of these shared resources' -r
-complete -c gm-acct -n "__fish_gm_acct_needs_command" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-acct -n "__fish_gm_acct_needs_command" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-acct -n "__fish_gm_acct_needs_command" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gm-acct -n "__fish_gm_acct_needs_command" -l utc -d 'Take dates as UTC, as exported records do'
 complete -c gm-acct -n "__fish_gm_acct_needs_command" -l json -d 'Print an object for each row'
 complete -c gm-acct -n "__fish_gm_acct_needs_command" -l csv -d 'Print comma-separated values'
@@ -53,7 +54,8 @@ complete -c gm-acct -n "__fish_gm_acct_needs_command" -a "help" -d 'Print this m
 complete -c gm-acct -n "__fish_gm_acct_using_subcommand export" -l again -d 'Also send again what ended in this period, by UTC; --since and --until do the same' -r
 complete -c gm-acct -n "__fish_gm_acct_using_subcommand export" -l since -d 'From the start of this period, or from a time such as 2026-12-01T08:00' -r
 complete -c gm-acct -n "__fish_gm_acct_using_subcommand export" -l until -d 'Up to the end of this period, or up to such a time' -r
-complete -c gm-acct -n "__fish_gm_acct_using_subcommand export" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-acct -n "__fish_gm_acct_using_subcommand export" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-acct -n "__fish_gm_acct_using_subcommand export" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gm-acct -n "__fish_gm_acct_using_subcommand export" -s n -l dry-run -d 'Print the messages, and neither send them nor note them as sent'
 complete -c gm-acct -n "__fish_gm_acct_using_subcommand export" -s v -l verbose -d 'Say how much went to each target'
 complete -c gm-acct -n "__fish_gm_acct_using_subcommand export" -s h -l help -d 'Print help'

@@ -13,7 +13,8 @@ complete -c gm-get -s n -l name -d 'Only jobs with this name; may be repeated' -
 complete -c gm-get -s p -l queue -d 'Only jobs in these queues' -r
 complete -c gm-get -s A -l account -d 'Only jobs charged to these accounts' -r
 complete -c gm-get -s u -l user -d 'Only jobs of this owner; may be repeated' -r
-complete -c gm-get -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-get -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-get -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gm-get -s a -l all -d 'All your jobs that have ended'
 complete -c gm-get -s l -l list -d 'List the files, and fetch none'
 complete -c gm-get -s f -l force -d 'Replace files that are already there'

@@ -15,7 +15,8 @@ WARNING\t''
 INFO\t''
 VERBOSE\t''
 DEBUG\t''"
-complete -c gm-jobs -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-jobs -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-jobs -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gm-jobs -s l -l longlist -d 'Print several lines for each job'
 complete -c gm-jobs -s J -l notshowjobs -d 'Print no list of jobs'
 complete -c gm-jobs -s S -l notshowstates -d 'Print no totals'

@@ -1,5 +1,6 @@
 complete -c gm-wait -l timeout -d 'Give up and exit with 1 after this long: minutes, or 90s, 2h' -r
-complete -c gm-wait -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-wait -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gm-wait -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gm-wait -s t -l state -d 'Only jobs or tasks in these states' -r -f -a "accepted\t''
 preparing\t''
 queued\t''

@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_gres_global_optspecs
-    string join \n c/clusters j/jobs json v/verbose pool= dir= h/help V/version
+    string join \n c/clusters j/jobs json v/verbose pool= dir= site= h/help V/version
 end
 
 function __fish_gres_needs_command
@@ -25,7 +25,8 @@ function __fish_gres_using_subcommand
 end
 
 complete -c gres -n "__fish_gres_needs_command" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
-complete -c gres -n "__fish_gres_needs_command" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_needs_command" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_needs_command" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gres -n "__fish_gres_needs_command" -s c -l clusters -d 'A line for each cluster that holds or waits for a resource'
 complete -c gres -n "__fish_gres_needs_command" -s j -l jobs -d 'A line for each job that holds a resource, each outside user, and each group of like jobs that waits'
 complete -c gres -n "__fish_gres_needs_command" -l json -d 'Print an object for each line'
@@ -43,19 +44,22 @@ complete -c gres -n "__fish_gres_needs_command" -a "check" -d 'Read gridmill.tom
 complete -c gres -n "__fish_gres_needs_command" -a "elim" -d 'Read a licence server\'s status, and print it as ELIM reports'
 complete -c gres -n "__fish_gres_needs_command" -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c gres -n "__fish_gres_using_subcommand list" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
-complete -c gres -n "__fish_gres_using_subcommand list" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand list" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand list" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gres -n "__fish_gres_using_subcommand list" -s c -l clusters -d 'A line for each cluster that holds or waits for a resource'
 complete -c gres -n "__fish_gres_using_subcommand list" -s j -l jobs -d 'A line for each job that holds a resource, each outside user, and each group of like jobs that waits'
 complete -c gres -n "__fish_gres_using_subcommand list" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand list" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand list" -s h -l help -d 'Print help'
 complete -c gres -n "__fish_gres_using_subcommand set" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
-complete -c gres -n "__fish_gres_using_subcommand set" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand set" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand set" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gres -n "__fish_gres_using_subcommand set" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand set" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand set" -s h -l help -d 'Print help'
 complete -c gres -n "__fish_gres_using_subcommand unset" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
-complete -c gres -n "__fish_gres_using_subcommand unset" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand unset" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand unset" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gres -n "__fish_gres_using_subcommand unset" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand unset" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand unset" -s h -l help -d 'Print help'
@@ -68,7 +72,8 @@ complete -c gres -n "__fish_gres_using_subcommand run" -l cluster -d 'Count it t
 complete -c gres -n "__fish_gres_using_subcommand run" -l timeout -d 'Give up waiting after this long, and exit with 124: minutes, or 30s' -r
 complete -c gres -n "__fish_gres_using_subcommand run" -l lease -d 'If its host falls silent, the booking is freed after this long; if the pool cannot be reached, the command is stopped before that, and continues once it is granted again' -r
 complete -c gres -n "__fish_gres_using_subcommand run" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
-complete -c gres -n "__fish_gres_using_subcommand run" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand run" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand run" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gres -n "__fish_gres_using_subcommand run" -s n -l no-wait -d 'Exit with 124 unless it is granted at once'
 complete -c gres -n "__fish_gres_using_subcommand run" -s q -l quiet -d 'Do not say why it waits'
 complete -c gres -n "__fish_gres_using_subcommand run" -l json -d 'Print an object for each line'
@@ -76,7 +81,8 @@ complete -c gres -n "__fish_gres_using_subcommand run" -s v -l verbose -d 'List 
 complete -c gres -n "__fish_gres_using_subcommand run" -s h -l help -d 'Print help'
 complete -c gres -n "__fish_gres_using_subcommand serve" -l elim-dir -d 'With --pool, look for scripts here and not in the pool\'s directory; needed if the pool is an address' -r -f -a "(__fish_complete_directories)"
 complete -c gres -n "__fish_gres_using_subcommand serve" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
-complete -c gres -n "__fish_gres_using_subcommand serve" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand serve" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand serve" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gres -n "__fish_gres_using_subcommand serve" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand serve" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand serve" -s h -l help -d 'Print help'
@@ -86,18 +92,21 @@ complete -c gres -n "__fish_gres_using_subcommand slurm" -l patience -d 'Give up
 complete -c gres -n "__fish_gres_using_subcommand slurm" -l settle -d 'Keep units booked for this long after Slurm was last allowed them; it must cover the 5s that slurmctld may take to save a change' -r
 complete -c gres -n "__fish_gres_using_subcommand slurm" -l timeout -d 'End a Slurm command that takes longer' -r
 complete -c gres -n "__fish_gres_using_subcommand slurm" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
-complete -c gres -n "__fish_gres_using_subcommand slurm" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand slurm" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand slurm" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gres -n "__fish_gres_using_subcommand slurm" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand slurm" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand slurm" -s h -l help -d 'Print help'
 complete -c gres -n "__fish_gres_using_subcommand release" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
-complete -c gres -n "__fish_gres_using_subcommand release" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand release" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand release" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gres -n "__fish_gres_using_subcommand release" -l forget -d 'Also drop the resources and limits that the cluster\'s files declare'
 complete -c gres -n "__fish_gres_using_subcommand release" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand release" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand release" -s h -l help -d 'Print help'
 complete -c gres -n "__fish_gres_using_subcommand check" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
-complete -c gres -n "__fish_gres_using_subcommand check" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand check" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand check" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gres -n "__fish_gres_using_subcommand check" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand check" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'
 complete -c gres -n "__fish_gres_using_subcommand check" -s h -l help -d 'Print help'
@@ -109,7 +118,8 @@ complete -c gres -n "__fish_gres_using_subcommand elim" -l report -d 'Which numb
 total\t''
 used\t''"
 complete -c gres -n "__fish_gres_using_subcommand elim" -l pool -d 'Use the pool in this directory or at this address, with no control directory and no gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]' -r -f -a "(__fish_complete_directories)"
-complete -c gres -n "__fish_gres_using_subcommand elim" -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand elim" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c gres -n "__fish_gres_using_subcommand elim" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gres -n "__fish_gres_using_subcommand elim" -l once -d 'Report once, and exit with 1 if the counts, or those of a named feature, are unknown'
 complete -c gres -n "__fish_gres_using_subcommand elim" -l json -d 'Print an object for each line'
 complete -c gres -n "__fish_gres_using_subcommand elim" -s v -l verbose -d 'List clusters and jobs too; in serve, run and slurm, say more of what happens'

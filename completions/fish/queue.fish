@@ -1,5 +1,6 @@
 complete -c queue -s O -l format -d 'Show these columns, as in id,owner,label; squeue\'s names work too' -r
-complete -c queue -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c queue -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c queue -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c queue -s t -l state -d 'Only jobs or tasks in these states' -r -f -a "accepted\t''
 preparing\t''
 queued\t''

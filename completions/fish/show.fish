@@ -1,4 +1,5 @@
-complete -c show -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c show -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c show -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c show -s o -l stdout -d 'Print the job\'s standard output'
 complete -c show -s e -l stderr -d 'Print the job\'s standard error'
 complete -c show -s f -l follow -d 'Print the output as it grows, until the job ends; both streams unless one is named'

@@ -2,7 +2,13 @@ complete -c submit -l wrap -d 'Run this line with /bin/sh' -r
 complete -c submit -l script -d 'Copy this script now, so that later edits do not matter; operands are its arguments' -r -F
 complete -c submit -s f -l file -d 'Read jobs in JSON, xRSL, ADL, JSDL or JDL, all accepted or none ("-" is standard input); flags override them' -r -F
 complete -c submit -l each-line -d 'Make an array with a task for each line that is not blank; a task gets its line as the last argument and in GRIDMILL_LINE' -r -F
-complete -c submit -l dir -d 'The control directory [default: $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c submit -l registry -d 'Choose among the sites of this registry, which is a directory, an address or a saved site' -r
+complete -c submit -l delegate -d 'What to leave with a remote site, for the job and its transfers; `gm-ctl renew` renews it [default: your proxy, if you have one and the job has secure URLs or ENV/PROXY]' -r -f -a "proxy\t''
+token\t''
+none\t''"
+complete -c submit -l key -d 'Make the call safe to repeat: while the job is kept, the same key gives the same id' -r
+complete -c submit -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
+complete -c submit -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c submit -s J -l job-name -d 'Name the job [default: the program\'s name]' -r
 complete -c submit -s a -l array -d 'Run a task for each index, as in 1-100, 0-90:10 or 1,5,9; %N at the end runs N at a time' -r
 complete -c submit -s p -l partition -l queue -d 'Put it in this queue' -r
@@ -28,7 +34,7 @@ complete -c submit -s e -l error -d 'Standard error' -r -F
 complete -c submit -l open-mode -d 'What to do with output files that exist [default: truncate, unless tasks share the file]' -r -f -a "append\t''
 truncate\t''"
 complete -c submit -s D -l chdir -d 'Run it in this directory' -r -f -a "(__fish_complete_directories)"
-complete -c submit -l export -d 'A list of ALL (the default), NONE, NAME and NAME=VALUE; without ALL, only those named and HOME, USER, LOGNAME, SHELL and a plain PATH. Over ssh, only those named go along' -r
+complete -c submit -l export -d 'A list of ALL (the default), NONE, NAME and NAME=VALUE; without ALL, only those named and HOME, USER, LOGNAME, SHELL and a plain PATH. Over ssh and to a remote site, only those named go along' -r
 complete -c submit -l rte -d 'Set it up with this runtime environment, as in ENV/PROXY, \'>=APPS/X-1.2\' or \'ENV/MODULES gcc\'; `gridmill rte` lists them; may be repeated' -r
 complete -c submit -l stage-in -d 'Run it in a directory of its own, with a copy of this file, directory or URL; may be repeated' -r
 complete -c submit -l stage-out -d 'Run it in a directory of its own, and afterwards copy this file or directory from there to a path or URL, or to the same name here; NAME= keeps it for gm-get; may be repeated' -r
@@ -45,10 +51,10 @@ complete -c submit -l mail-user -d 'Send it to these addresses [default: your ac
 complete -c submit -l lifetime -d 'Clean it this long after its end, unless the site does so sooner: minutes, or 12h, 7d; 0 leaves it to the site' -r
 complete -c submit -s W -l wait -d 'Print the id, wait, and exit with the job\'s status (128 + signal); Ctrl-C leaves the job'
 complete -c submit -l attach -d 'Like --wait, but print the job\'s output instead of its id; Ctrl-C cancels the job'
-complete -c submit -l dry-run -d 'Print each job as understood, without checking it against the site or submitting it'
+complete -c submit -l dry-run -d 'Print each job as understood, without checking it against the site or submitting it; of several sites, say which would get it'
 complete -c submit -l json -d 'Print an object for each job'
 complete -c submit -l parsable -d 'Print the bare id, which is the default; for sbatch\'s sake'
-complete -c submit -s v -l verbose -d 'Say where the output will be'
+complete -c submit -s v -l verbose -d 'Say where the output will be, and why each site was chosen or passed over'
 complete -c submit -s s -l oversubscribe -d 'Let other such jobs have the same cores, if the queue allows it'
 complete -c submit -l scratch -d 'Run it in a directory of its own, even if it stages no file'
 complete -c submit -s H -l hold -d 'Not until `gm-ctl release`'

@@ -24,10 +24,9 @@ use crate::sys::files;
 /// Fetch the outputs of jobs that have ended
 ///
 /// Job 7 goes to the directory 7, task 7.10 to 7/10, and job 7@north to 7@north; each job's
-/// directory is printed. It gets
-/// what the job has left in a directory of its own, and stdout and stderr unless the job wrote
-/// those elsewhere. If the job made a file of either name, the stream's ends in ".gridmill".
-/// Links and special files are named and left out.
+/// directory is printed. It gets what the job has left in a directory of its own, and stdout and
+/// stderr unless the job wrote those elsewhere. If the job made a file of either name, the stream's
+/// ends in ".gridmill". Links and special files are named and left out.
 ///
 /// A file has its name only once it is whole; an interrupted call may leave one .gm-get-XXXXXX
 /// behind. A file that is already there is left alone: in silence if it has the same size and
