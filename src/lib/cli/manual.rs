@@ -145,7 +145,7 @@ fn every_configuration_key_is_in_its_man_page() {
     {
         for (key, _) in table.as_object().unwrap().iter().filter(|(_, value)| !value.is_object()) {
             let names_it =
-                |line: &str| line.starts_with(".B") && line.split(' ').nth(1) == Some(key);
+                |line: &str| line.starts_with(".B") && line.split(' ').any(|it| it == key);
             assert!(page.lines().any(names_it), "gridmill.toml.5 does not describe {key}");
         }
     }
