@@ -129,6 +129,16 @@ fn slow_senders_are_cut_off_and_leave_no_part_of_a_file() {
 }
 
 #[test]
+fn a_flood_of_refusals_or_of_ids_is_bounded() {
+    let site = Site::with_gateway("", "");
+    let ann = Visitor::new(&site, "ann");
+    (0..600).for_each(|_| assert_eq!(ann.send("GET", "/nowhere", &[], b"").status, 404));
+    assert!((200..400).contains(&site.gateway_log().matches("/nowhere").count()));
+    let ids = format!("<jobs>{}</jobs>", "<job><id>1</id></job>".repeat(20_001));
+    assert_eq!(ann.rest("POST", "jobs?action=info", ids).status, 413);
+}
+
+#[test]
 fn one_address_cannot_take_all_connections() {
     let site = Site::with_gateway("", "max_connections = 5\nmax_connections_per_address = 3");
     let ann = Visitor::new(&site, "ann");

@@ -134,6 +134,40 @@ fn internal_addresses_are_out_of_reach_however_they_are_come_to() {
 }
 
 #[test]
+fn the_sites_credentials_and_its_batch_systems_options_are_not_for_remote_jobs() {
+    let web = Web::start();
+    let queues = "[queue.open]\nbackend = \"slurm\"\nmax_running = 0\nsetup = \"exit 1\"\n\
+        [queue.closed]\nbackend = \"slurm\"\npartition = \"gold\"\nallow_users = [\"bob\"]";
+    let tokens = format!("[staging.token_files]\n{:?} = \"token\"", web.url("/"));
+    let site = Site::with_gateway(
+        "",
+        &format!("allow_addresses = [\"127.0.0.1/32\"]\n{queues}\n{tokens}"),
+    );
+    site.write("control/token", "ours");
+    web.require_token("ours");
+    let (ann, job) = (
+        Visitor::new(&site, "ann"),
+        shell("true", &format!(r#"(inputFiles=(a "{}"))"#, web.offer("/in", "1"))),
+    );
+    assert!(failure(&ann, &job).contains("401"));
+    let address = site.token("ann");
+    for (fields, cause) in [
+        (r#""partition":"gold""#, "you may use"),
+        (r#""batch_options":["--x"]"#, "allow_batch_options"),
+    ] {
+        site.write("job.json", format!(r#"{{"executable":"/bin/true","queue":"open",{fields}}}"#));
+        site.fails(
+            &format!("HOME=$PWD XDG_CONFIG_HOME=$PWD submit --site '{address}' -f job.json"),
+            1,
+            cause,
+        );
+    }
+
+    site.ok("sed -i '/^listen/a allow_site_credentials = true' control/gridmill.toml && gridmill reload");
+    ann.await_state(&ann.submit(&job), "FINISHED");
+}
+
+#[test]
 fn a_delegated_token_serves_transfers_and_is_renewed_under_a_running_job() {
     let site = Site::with_gateway("", "allow_addresses = [\"127.0.0.1/32\"]");
     let ([ann, bob], web) = (["ann", "bob"].map(|name| Visitor::new(&site, name)), Web::start());

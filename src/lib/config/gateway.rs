@@ -39,6 +39,10 @@ pub struct Gateway {
     pub allow_paths: Vec<PathBuf>,
     /// Internal networks that their transfers may reach.
     pub allow_addresses: Vec<IpNet>,
+    /// Whether they may give a batch system options of its own, and name any of its partitions.
+    pub allow_batch_options: bool,
+    /// Whether their transfers may use the tokens and S3 keys of `[staging]`.
+    pub allow_site_credentials: bool,
 
     /// Of those with a certificate or a JWT. Without it, whoever is mapped to an account.
     pub allow: Option<People>,
@@ -77,6 +81,8 @@ impl Default for Gateway {
             upload_timeout: Period(600),
             allow_paths: Vec::new(),
             allow_addresses: Vec::new(),
+            allow_batch_options: false,
+            allow_site_credentials: false,
 
             allow: None,
             deny: People::default(),

@@ -15,6 +15,8 @@ use crate::sys::lock::Lock;
 
 const NOTE: &str = "json";
 const KEY: &str = "key";
+/// For a token that does not say.
+const ASSUMED_LIFETIME_S: u64 = 30 * 24 * 3600;
 
 /// One owner's.
 pub struct Delegations {
@@ -30,6 +32,12 @@ pub struct Note {
     pub renewed: Time,
     /// The accounts that have a copy.
     pub users: Vec<String>,
+}
+
+impl Note {
+    pub fn end(&self) -> Time {
+        self.expires.unwrap_or(self.renewed.plus_seconds(ASSUMED_LIFETIME_S))
+    }
 }
 
 impl Control {
@@ -79,6 +87,12 @@ impl Delegations {
 
     pub fn ids(&self) -> Result<Vec<String>> {
         self.ids_with(NOTE)
+    }
+
+    /// Whether an account has a copy of any that is still good.
+    pub fn are_lent_to(&self, user: &str, now: Time) -> Result<bool> {
+        let mut notes = self.ids()?.into_iter().filter_map(|id| self.note(&id).ok().flatten());
+        Ok(notes.any(|it| it.end() > now && it.users.iter().any(|it| it == user)))
     }
 
     pub fn note(&self, id: &str) -> Result<Option<Note>> {

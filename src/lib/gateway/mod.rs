@@ -3,6 +3,7 @@
 
 mod api;
 mod arc;
+mod complaints;
 mod download;
 mod exchange;
 mod identity;

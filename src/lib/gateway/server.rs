@@ -24,6 +24,7 @@ use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::Gateway;
+use super::complaints::may_log;
 use super::exchange::{Answer, Call, Payload, Peer};
 use crate::config;
 
@@ -133,7 +134,7 @@ async fn converse(
     drop(settings);
     let stream = tokio::time::timeout(timeout, handshake).await.context("no handshake in time")?;
     let stream = stream.inspect_err(|error| {
-        if error.kind() == io::ErrorKind::InvalidData {
+        if error.kind() == io::ErrorKind::InvalidData && may_log(address.ip()) {
             log::warn!("{address} - the handshake failed: {error}");
         }
     })?;
@@ -157,7 +158,7 @@ fn serve(mut call: Call, head: oneshot::Sender<Response>) {
     // The query is left out, since anything may be in it.
     let (who, path) = (call.who.as_deref().unwrap_or("-"), call.path.join("/"));
     let line = format!("{} {who:.300} {} /{path:.300} {status}", call.peer.address, call.method);
-    match failure {
+    match failure.filter(|_| may_log(call.peer.address.ip())) {
         Some(why) if matches!(status, 400 | 404) => log::info!("{line}: {why:.500}"),
         Some(why) => log::warn!("{line}: {why:.500}"),
         None => log::debug!("{line}"),

@@ -30,6 +30,7 @@ pub struct Confinement {
     work: Bytes,
     paths: Vec<PathBuf>,
     addresses: Vec<IpNet>,
+    pub(super) has_site_credentials: bool,
     upload_timeout_s: u64,
 }
 
@@ -97,6 +98,7 @@ impl Confinement {
             work: work.into(),
             paths: config.allow_paths.clone(),
             addresses: config.allow_addresses.clone(),
+            has_site_credentials: config.allow_site_credentials,
             upload_timeout_s: config.upload_timeout.0,
         }
     }

@@ -21,6 +21,14 @@ pub struct Keys {
 /// others go on without it, since what they want may be public.
 fn site_secret(context: &Context, key: &str, name: &Path) -> Option<PathBuf> {
     let path = context.setting.root.join(name);
+    if context.errand.confinement.as_ref().is_some_and(|it| !it.has_site_credentials) {
+        if lock(&context.withheld).insert(path) {
+            context.log(format!(
+                "going without the site's {key}, as this is a remote job (allow_site_credentials)"
+            ));
+        }
+        return None;
+    }
     let is_refused = || access(&path, AccessFlags::R_OK) == Err(Errno::EACCES);
     let Some(mandate) = context.setting.mandate.as_ref().filter(|_| is_refused()) else {
         return Some(path);

@@ -10,7 +10,8 @@ use log::LevelFilter;
 
 use crate::job::printable;
 
-const DAYS_KEPT: usize = 30;
+const FILES_KEPT: usize = 30;
+const FILE_BYTES: u64 = 64 << 20;
 
 fn specification(level: LevelFilter) -> LogSpecification {
     LogSpecification::builder().module("gridmill", level).build()
@@ -31,14 +32,18 @@ pub fn to_stderr(level: LevelFilter) -> Option<LoggerHandle> {
     logger(level).log_to_stderr().start().ok()
 }
 
-/// One file a day, kept for a month.
+/// A file for each day, or more if there is much to say.
 pub struct Log(Option<LoggerHandle>);
 
 impl Log {
     pub fn start(directory: &Path, name: &str, level: LevelFilter, also_to_stderr: bool) -> Log {
         let logger = logger(level)
             .log_to_file(FileSpec::default().directory(directory).basename(name))
-            .rotate(Criterion::Age(Age::Day), Naming::Timestamps, Cleanup::KeepLogFiles(DAYS_KEPT))
+            .rotate(
+                Criterion::AgeOrSize(Age::Day, FILE_BYTES),
+                Naming::Timestamps,
+                Cleanup::KeepLogFiles(FILES_KEPT),
+            )
             .cleanup_in_background_thread(false)
             .append()
             .duplicate_to_stderr(if also_to_stderr { Duplicate::All } else { Duplicate::None });

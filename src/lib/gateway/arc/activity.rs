@@ -50,7 +50,7 @@ impl Activities {
             (_, Some(_)) => "arcrest:RUNNING",
             (_, None) => "arcrest:PREPARING",
         });
-        let name = |it: &Option<Bytes>| it.as_ref().map(ToString::to_string);
+        let name = |it: &Option<Bytes>| it.as_ref().map(|it| format!("{:.1024}", it.to_string()));
         let rtes = Vec::from_iter(detail.runtime_environments.iter().map(|it| &it.name));
         Ok(json!({
             "IDFromEndpoint": format!("urn:idfe:{id}"),

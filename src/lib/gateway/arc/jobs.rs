@@ -15,6 +15,9 @@ use crate::site::{Action, Query, Row, Selection, Site};
 
 /// ARC's status for an action that a job's state does not allow.
 const IMPOSSIBLE: u16 = 505;
+/// The answer is built in memory, so one for more than a few waits for its caller's turn.
+const MAX_NAMED: usize = 20_000;
+const FEW: usize = 100;
 
 pub fn list(call: &mut Call) -> Result<Answer> {
     let owners = vec![call.user()?.identity];
@@ -37,8 +40,15 @@ pub fn list(call: &mut Call) -> Result<Answer> {
     document::answer(call, 200, "jobs", json!({ "job": entries }))
 }
 
+fn too_many() -> anyhow::Error {
+    refusal(413, format!("one request may name {MAX_NAMED} jobs"))
+}
+
 fn named(call: &mut Call) -> Result<Vec<String>> {
     let text = String::from_utf8(call.bytes()?)?;
+    if text.len() > MAX_NAMED * 100 {
+        return Err(too_many());
+    }
     if !text.trim_start().starts_with('<') {
         #[derive(serde::Deserialize)]
         struct Named {
@@ -69,6 +79,12 @@ pub fn manage(call: &mut Call, action: &str) -> Result<Answer> {
     };
     let site = &mut *call.site()?;
     let names = named(call)?;
+    if names.len() > MAX_NAMED {
+        return Err(too_many());
+    }
+    if names.len() > FEW {
+        call.take_turn();
+    }
     let ids = Vec::from_iter(names.iter().filter_map(|it| it.parse::<JobId>().ok()));
     let mut outcomes: HashMap<JobId, (u16, Value)> = HashMap::new();
     match deed {

@@ -14,7 +14,8 @@ use crate::net::mapfile::Mapfile;
 use crate::sys::files::PathContext;
 
 pub const BRIEFLY: Duration = Duration::from_secs(5);
-const MAX_ANSWERS: usize = 20_000;
+const MAX_ANSWERS: usize = 4096;
+const SWEEP_EVERY: usize = 128;
 /// File times are coarse, so a second change within this long may leave no trace in them.
 const SETTLING: Duration = Duration::from_millis(50);
 
@@ -44,10 +45,9 @@ impl<T: Clone> Memory<T> {
         let key = question.iter().map(AsRef::as_ref).fold(Sha256::new(), add).finalize().into();
         let is_stale = |slot: &Slot<T>| slot.get().is_some_and(|it| it.1.elapsed() > self.lifetime);
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
-        if answers.len() >= MAX_ANSWERS {
+        if answers.len() % SWEEP_EVERY == SWEEP_EVERY - 1 && !answers.contains_key(&key) {
             answers.retain(|_, slot| !is_stale(slot));
         }
-        // Or every request of a crowd would search them again.
         if answers.len() >= MAX_ANSWERS {
             answers.clear();
         }

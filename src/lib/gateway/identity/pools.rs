@@ -78,6 +78,13 @@ impl Judge {
         })?;
         let mut unused =
             idle.iter().filter(|it| !owners.contains(&*it.identity) && !users.contains(&*it.user));
-        Ok(unused.find_map(|it| self.usable(&it.user).ok()))
+        // The next holder could read it.
+        let has_no_credential = |it: &Lease| {
+            self.control
+                .delegations(&it.identity)
+                .are_lent_to(&it.user, sys::now())
+                .is_ok_and(|it| !it)
+        };
+        Ok(unused.find_map(|it| self.usable(&it.user).ok().filter(|_| has_no_credential(it))))
     }
 }

@@ -11,6 +11,9 @@ use crate::ledger::{
 
 /// Its manager and its runs of `gres run`, each of which every member is told of.
 const MAX_MEMBERS: usize = 4096;
+/// With the limit on a request's size, these keep one cluster from outgrowing the ledger.
+const MAX_MANAGERS: usize = 6;
+const MAX_RUN_BYTES: usize = 8 << 10;
 const MAX_WANTS: usize = 20_000;
 const MAX_WORD_BYTES: usize = 4096;
 /// Far past any real lease, count of jobs or memory, and too small for sums of them to overflow.
@@ -75,6 +78,18 @@ impl Welcome {
                     members.len() < MAX_MEMBERS || members.iter().any(|it| it.0.id == who.id),
                     "the pool takes {MAX_MEMBERS} members of one cluster; submit jobs instead of `gres run`"
                 );
+                let is_large = |it: &Identity| it.role == Role::Manager;
+                let others = members.iter().filter(|it| is_large(&it.0) && it.0.id != who.id);
+                match is_large(who) {
+                    true => ensure!(
+                        others.count() < MAX_MANAGERS,
+                        "the pool takes {MAX_MANAGERS} managers of one cluster; `gres release` those that are gone"
+                    ),
+                    false => ensure!(
+                        serde_json::to_vec(statement)?.len() <= MAX_RUN_BYTES,
+                        "the request is past the pool's limit of {MAX_RUN_BYTES} bytes"
+                    ),
+                }
                 vec![who.id.to_string()]
             }
             // Members on one host see each other die, whatever their clusters.

@@ -18,11 +18,9 @@ use crate::sys::account::Account;
 
 /// ARC's client makes one for each job.
 const MAX_DELEGATIONS: usize = 100_000;
-const MAX_CREDENTIAL_BYTES: usize = 256 << 10;
+const MAX_CREDENTIAL_BYTES: usize = 64 << 10;
 /// After it has expired, for its failed jobs to be renewed and rerun.
 const GRACE_S: u64 = 7 * 24 * 3600;
-/// For a token that does not say.
-const ASSUMED_LIFETIME_S: u64 = 30 * 24 * 3600;
 const KEY_PATIENCE_MS: i64 = 3600 * 1000;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 const KEY_REUSE: Duration = Duration::from_secs(600);
@@ -61,6 +59,8 @@ impl Direct {
         if let Some(id) = id.as_ref().filter(|id| store.note(id).is_ok_and(|it| it.is_some())) {
             return Ok(id.clone());
         }
+        let has_room = sys::files::has_room(self.control.root(), super::uploads::SPARE_BYTES, 16)?;
+        ensure!(has_room, "the site's disk is too full for another delegation");
         let (now, owner) = (sys::now(), self.caller.identity.clone());
         let counts = || COUNTS.lock().unwrap_or_else(PoisonError::into_inner);
         let known = counts().get(&owner).copied().filter(|it| now.since(it.0) < SWEEP_INTERVAL);
@@ -80,8 +80,7 @@ impl Direct {
         let mut left = store
             .drop_keys(Time::from_millis(now.timestamp().as_millisecond() - KEY_PATIENCE_MS))?;
         for id in store.ids()? {
-            let end = |it: Note| it.expires.unwrap_or(it.renewed.plus_seconds(ASSUMED_LIFETIME_S));
-            match store.note(&id).ok().flatten().map(end) {
+            match store.note(&id).ok().flatten().map(|it| it.end()) {
                 Some(end) if end.plus_seconds(GRACE_S) > now => left += 1,
                 _ => drop(self.forget_delegation(store, &id)?),
             }
@@ -138,7 +137,7 @@ impl Direct {
     ) -> Result<Delegation> {
         let store = self.own_delegations(id.as_deref())?;
         let (Credential::Chain(text) | Credential::Token(text)) = &credential;
-        ensure!(text.len() <= MAX_CREDENTIAL_BYTES, "the credential is past the limit of 256 KiB");
+        ensure!(text.len() <= MAX_CREDENTIAL_BYTES, "the credential is past the limit of 64 KiB");
         let (_lock, renewed) = (store.lock()?, sys::now());
         let (id, kind, content, expires) = match credential {
             Credential::Chain(chain) => {

@@ -15,9 +15,22 @@ impl Direct {
         let Some(chosen) = &submission.key else { return Ok(None) };
         let fits = (1..=MAX_KEY_BYTES).contains(&chosen.len());
         ensure!(fits, "a submission's key must have from 1 to {MAX_KEY_BYTES} bytes");
+        // Not where it is to run, which a broker may have filled in only the first time.
+        let work = submission.jobs.iter().map(|it| &it.description).map(|it| {
+            (
+                &it.name,
+                &it.executable,
+                &it.arguments,
+                &it.script,
+                &it.array,
+                &it.lines,
+                &it.inputs,
+                &it.outputs,
+            )
+        });
         Ok(Some(Key {
             name: Digest::of(&serde_json::to_vec(&(&self.caller.identity, chosen))?),
-            content: Digest::of(&serde_json::to_vec(&submission.jobs)?),
+            content: Digest::of(&serde_json::to_vec(&Vec::from_iter(work))?),
             jobs: submission.jobs.len() as u64,
         }))
     }

@@ -130,7 +130,7 @@ impl Direct {
             let mut check = || {
                 if is_visitor {
                     remote_directory = None;
-                    visitors::confine(&mut description, sent, config)?;
+                    visitors::confine(&mut description, sent, config, &mut requests.warnings)?;
                 }
                 description.validate()?;
                 ensure!(
@@ -161,6 +161,9 @@ impl Direct {
                     person,
                     warnings,
                 )?;
+                if is_visitor && queues.iter().any(|queue| queue.is_batch()) {
+                    visitors::check_partition(&description, person, config)?;
+                }
                 tenancy = labels::fit(
                     &mut description,
                     &holder,

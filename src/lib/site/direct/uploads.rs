@@ -15,7 +15,7 @@ use crate::site::{Absent, Upload};
 use crate::sys::files::{self, PathContext};
 
 /// Uploads must not fill the disk, or the jobs that could free it would never end.
-const SPARE_BYTES: u64 = 64 << 20;
+pub(super) const SPARE_BYTES: u64 = 64 << 20;
 
 /// What is known of the job whose inputs are coming.
 pub struct Target {

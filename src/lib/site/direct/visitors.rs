@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::access::{Denied, Scope, Visit};
+use crate::access::{Denied, Person, Scope, Visit};
 use crate::config::{Config, Queue};
 use crate::describe::directives::in_our_notation;
 use crate::describe::pattern::{self, Fields};
@@ -48,11 +48,24 @@ pub fn environment(account: &str) -> Result<Vec<(Bytes, Bytes)>> {
 
 /// Gives a job a directory of its own, and refuses the names that lead out of it. `sent` is the
 /// environment that came with it.
-pub fn confine(job: &mut Description, sent: &[(Bytes, Bytes)], config: &Config) -> Result<()> {
+pub fn confine(
+    job: &mut Description,
+    sent: &[(Bytes, Bytes)],
+    config: &Config,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
     if !std::mem::replace(&mut job.sandboxed, true) && job.stderr.is_none() {
         job.stderr = job.stdout.clone();
     }
     job.directory = None;
+    // Some have the batch system copy files on this host.
+    if !config.gateway.allow_batch_options {
+        let why =
+            "the site takes no batch system's own options from remote jobs (allow_batch_options)";
+        ensure!(job.batch_options.is_empty(), Denied(why.into()));
+        let passed = job.directives.iter_mut().flat_map(|it| std::mem::take(&mut it.passed));
+        warnings.extend(passed.take(10).map(|it| format!("{it:.80} is ignored: {why}")));
+    }
     for (name, value) in job.environment.iter_mut().filter(|it| it.1.is_none()) {
         *value = sent.iter().find(|it| it.0.0 == name.as_bytes()).map(|it| it.1.clone());
     }
@@ -81,6 +94,19 @@ pub fn confine(job: &mut Description, sent: &[(Bytes, Bytes)], config: &Config) 
         file.executable |= program == Some(sandbox::plain(&file.name));
     }
     sandbox::keep_streams(job)
+}
+
+/// The batch system cannot see the groups by which a queue is closed to a visitor.
+pub fn check_partition(job: &Description, person: &Person, config: &Config) -> Result<()> {
+    let Some(asked) = job.partition.as_ref().filter(|_| !config.gateway.allow_batch_options) else {
+        return Ok(());
+    };
+    let mut there = config.queue.iter().filter(|it| it.1.partition.as_ref() == Some(asked));
+    ensure!(
+        there.any(|(name, queue)| person.may_use(name, queue, job.account.as_deref()).is_ok()),
+        Denied(format!("{asked:.80?} is no queue here, nor the partition of one that you may use"))
+    );
+    Ok(())
 }
 
 /// Its submitter could not look for it. None leaves that to the node.
