@@ -29,6 +29,16 @@ fn a_job_waits_for_its_uploads_and_has_them_again_in_a_rerun() {
 }
 
 #[test]
+fn the_queue_that_nobody_asked_for_is_not_offered_to_visitors() {
+    let site = Site::with_gateway("default_queue = \"main\"", "[queue.main]");
+    let ann = Visitor::new(&site, "ann");
+    assert!(ann.refusal(&shell("true", "(queue=local)")).contains("closed to remote jobs"));
+    let service = &ann.rest("GET", "info", "").json()["Domains"]["AdminDomain"]["Services"];
+    assert_eq!(service["ComputingService"]["ComputingShare"]["Name"], "main");
+    site.ok("submit --wait -p local true");
+}
+
+#[test]
 fn an_upload_that_never_comes_fails_its_job() {
     let site = Site::with_gateway("", "upload_timeout = \"1s\"");
     let why = failure(&Visitor::new(&site, "ann"), "&(executable=run)");
@@ -149,7 +159,7 @@ fn the_sites_credentials_and_its_batch_systems_options_are_not_for_remote_jobs()
         Visitor::new(&site, "ann"),
         shell("true", &format!(r#"(inputFiles=(a "{}"))"#, web.offer("/in", "1"))),
     );
-    assert!(failure(&ann, &job).contains("401"));
+    assert!(failure(&ann, &job).contains("403"));
     let address = site.token("ann");
     for (fields, cause) in [
         (r#""partition":"gold""#, "you may use"),

@@ -30,6 +30,10 @@ impl Person {
     pub fn may_use(&self, name: &str, queue: &Queue, account: Option<&str>) -> Result<()> {
         let user = &self.name;
         ensure!(
+            !(self.is_visitor && queue.is_unasked),
+            "queue {name} is closed to remote jobs, as gridmill.toml does not have it"
+        );
+        ensure!(
             !queue.deny_users.as_ref().is_some_and(|it| self.is_among(it)),
             "queue {name} is closed to {user} (deny_users)"
         );

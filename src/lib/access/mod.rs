@@ -34,6 +34,8 @@ pub struct Person {
     pub groups: Vec<String>,
     /// Root, the site's own account, or the owner of a control directory that is not shared.
     pub is_administrator: bool,
+    /// They have come through the gateway.
+    pub is_visitor: bool,
     /// What the site's script gives them, the default first.
     pub scripted_labels: Vec<String>,
 }

@@ -208,7 +208,8 @@ impl Config {
     /// `origin` names the file in errors.
     pub fn parse(text: &str, origin: &str) -> Result<Config> {
         let mut config: Config = parse_toml(text, origin)?;
-        config.queue.entry(LOCAL_QUEUE.into()).or_default();
+        let is_unasked = config.default_queue != LOCAL_QUEUE && config.gateway.listen.is_some();
+        config.queue.entry(LOCAL_QUEUE.into()).or_insert(Queue { is_unasked, ..Queue::default() });
         config.validate().with_context(|| origin.to_owned())?;
         Ok(config)
     }

@@ -22,6 +22,9 @@ const HOLD_LIMIT_S: u64 = 10;
 #[serde(default, deny_unknown_fields)]
 pub struct Queue {
     pub backend: Backend,
+    /// It is neither in the file nor the default, so nobody has chosen to offer it to visitors.
+    #[serde(skip)]
+    pub is_unasked: bool,
     /// Added to the priority of each of its jobs.
     pub priority: i32,
     pub requeue: Option<bool>,

@@ -37,7 +37,10 @@ impl Address {
     /// Takes the token and the pin that it lacks from a file with an address on each line.
     pub fn completed(mut self, file: Option<&Path>) -> Result<Address> {
         let Some(file) = file.filter(|_| self.token.is_none()) else { return Ok(self) };
-        for (line, number) in super::read_secret(file)?.lines().map(str::trim).zip(1..) {
+        // The last counts, since a new token is added after the old.
+        let text = super::read_secret(file)?;
+        for (line, number) in Vec::from_iter(text.lines().map(str::trim).zip(1..)).into_iter().rev()
+        {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
@@ -88,6 +91,9 @@ impl Link {
         };
         let (status, text) = answer.map_err(|error| match error {
             ureq::Error::Timeout(_) => anyhow!("{url} does not answer"),
+            ureq::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+                anyhow!("cannot reach {url}: it closed the connection")
+            }
             ureq::Error::Io(error) => anyhow!("cannot reach {url}: {error}"),
             error => anyhow!("cannot reach {url}: {error}"),
         })?;

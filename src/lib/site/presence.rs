@@ -45,7 +45,7 @@ pub fn await_door(control: &Control) -> Result<Option<Door>> {
     let _ = (wait::until(DOOR_PATIENCE, word), wait::until(Duration::from_secs(1), works));
     match control.door() {
         Some(Door { error: Some(why), .. }) => {
-            bail!("the manager runs, but for the gateway: {why}")
+            bail!("the gateway: {why}")
         }
         None => bail!("the gateway does not answer; see {}", control.log_directory().display()),
         door => Ok(door),

@@ -144,6 +144,10 @@ fn open_door(control: &Control, config: &Config, console: &mut Console) -> Resul
         presence::await_door(control)?.and_then(|it| it.url).context("the gateway is not running")
     };
     running().or_else(|error| {
+        if presence::is_running(control) {
+            let file = control.config_path();
+            bail!("no token is made: {error:#}; mend {}, and run this again", file.display());
+        }
         let is_known = |it: &SocketAddr| it.port() != 0 || config.gateway.url.is_some();
         let Some(listen) = config.gateway.listen.filter(is_known) else {
             return Err(error.context("the port is not known until the gateway runs"));

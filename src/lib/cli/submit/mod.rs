@@ -237,6 +237,7 @@ fn announce<'a>(
     arguments: &Arguments,
     console: &mut Console,
 ) -> Result<()> {
+    let is_remote = venue.link.is_some();
     for id in ids.iter().filter(|_| !arguments.attach) {
         if arguments.json {
             tag.json(console, &serde_json::json!({ "id": id, "job": id.job }))?;
@@ -252,7 +253,7 @@ fn announce<'a>(
             .with_context(|| format!("job {first} is accepted, but its id cannot be printed"))?,
     }
     warn(warnings, console);
-    if arguments.verbose {
+    if arguments.verbose && !is_remote {
         console.say(format_args!("job {first} writes to {}", site.inspect(ids[0])?.stdout));
     }
     Ok(())

@@ -110,11 +110,9 @@ impl Identities {
     /// It is read each time, so that a revocation holds at once.
     fn holder_of(&self, hash: &TokenHash) -> Result<(TokenKind, String)> {
         let (id, token) = (hash.id(), self.judge.control.token(hash)?);
-        let token = token.with_context(|| {
-            format!("token {id} is unknown or was revoked; ask the site for a new one")
-        })?;
+        let token = token.with_context(|| format!("token {id} is unknown or was revoked"))?;
         if let Some(end) = token.expires.filter(|it| *it <= sys::now()) {
-            bail!("token {id} of {} expired at {end}; ask the site for a new one", token.name);
+            bail!("token {id} of {} expired at {end}", token.name);
         }
         Ok((token.kind, token.name))
     }

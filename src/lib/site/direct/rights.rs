@@ -64,7 +64,11 @@ impl Direct {
         let groups = self.groups(config)?;
         let scripted_labels =
             if is_administrator { Vec::new() } else { super::labels::for_privacy(config, &name) };
-        Ok(Rights::of(Person { name, groups, is_administrator, scripted_labels }, config))
+        let is_visitor = self.caller.visit.is_some();
+        Ok(Rights::of(
+            Person { name, groups, is_administrator, is_visitor, scripted_labels },
+            config,
+        ))
     }
 
     /// Sets `self.rights` for a request, and refuses one that they do not cover. There is no

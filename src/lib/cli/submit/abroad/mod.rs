@@ -39,7 +39,13 @@ pub fn submit(
             job.validate()?;
             packer.preparer.anchor_staged_files(job)?;
             packer.preparer.settle_time_limit(job);
-            if arguments.dry_run { Ok(()) } else { packer.pack(job, place) }
+            if !arguments.dry_run {
+                packer.pack(job, place)?;
+            }
+            packer.preparer.warnings.extend(left_behind(job).map(|name| {
+                format!("{name} is a file here, but does not go along; add --stage-in {name}")
+            }));
+            anyhow::Ok(())
         };
         let prepared = prepare();
         if several {
@@ -79,7 +85,7 @@ pub fn submit(
             Err(error) if !is_choice || error.is::<Doubt>() => return Err(error),
             Err(error) => {
                 if arguments.verbose {
-                    console.say(format_args!("passed over {error:#}"));
+                    console.say(format_args!("trying the next site: {error:#}"));
                 }
                 passed_over.push(format!("{error:#}"));
             }
@@ -151,6 +157,14 @@ fn see_through(
         venue = Venue::remote(link);
     }
     super::conclude(&mut venue, ids, arguments, console)
+}
+
+/// The first argument that names a file here which the job will not find.
+fn left_behind(job: &crate::job::Description) -> Option<&crate::job::Bytes> {
+    let nearby = job.arguments.iter().take(20).filter(|it| it.as_path().is_relative());
+    nearby
+        .filter(|it| it.as_path().is_file())
+        .find(|it| crate::describe::sandbox::input_for(job, it).is_none())
 }
 
 /// Cancels jobs that will never get their inputs, and says how that went.

@@ -100,10 +100,15 @@ impl Direct {
         });
         let (runtime_environments, cache) = on_disk.unwrap_or_default();
         let sizes = survey.finish(&nodes);
-        let queues = config.queue.iter().map(|(name, queue)| {
+        // A broker would choose it.
+        let offered = config
+            .queue
+            .iter()
+            .filter(|it| !it.1.is_unasked || census.queues.contains_key(it.0.as_str()));
+        let queues = offered.map(|(name, queue)| {
             let (size, tally) =
                 (sizes.of(name), census.queues.get(name.as_str()).copied().unwrap_or_default());
-            let is_shut = queue.max_running == Some(0) || size.is_err();
+            let is_shut = queue.max_running == Some(0) || queue.is_unasked || size.is_err();
             let known = size.as_ref().ok().copied().flatten();
             info::Queue {
                 name: name.clone(),
