@@ -18,7 +18,7 @@ fn a_job_goes_where_it_fits_and_waits_least() {
         0,
         "choice 1: south has room now\nsubmit: choice 2: north may keep it",
     );
-    home.fails(&submit("--dry-run -t 2h"), 0, "passed over north: queue local allows 1h, not 2h");
+    home.fails(&submit("--dry-run -t 2h"), 0, "passed over: north: queue local allows 1h, not 2h");
     assert_eq!(home.ok(&submit("-t 5h")), "2@south");
     assert_eq!(south.job("2")["queue"], "long");
 
@@ -42,7 +42,7 @@ fn a_site_that_is_down_or_refuses_is_followed_by_the_next() {
     let _south = home.connected_to("south", "");
     let said = home.ok("echo in >a; submit -v --site down,north,south --attach -i a cat 2>&1");
     for part in
-        ["passed over cannot reach down", "passed over north: queue local is closed", "\nin"]
+        ["cannot reach down", "passed over: north: queue local is closed", "\nin"]
     {
         assert!(said.contains(part), "{said}");
     }

@@ -231,13 +231,12 @@ fn submit_here(
 }
 
 fn announce<'a>(
-    Venue { site, tag, .. }: &mut Venue,
+    Venue { site, tag, link }: &mut Venue,
     ids: &[JobId],
     warnings: impl IntoIterator<Item = &'a String>,
     arguments: &Arguments,
     console: &mut Console,
 ) -> Result<()> {
-    let is_remote = venue.link.is_some();
     for id in ids.iter().filter(|_| !arguments.attach) {
         if arguments.json {
             tag.json(console, &serde_json::json!({ "id": id, "job": id.job }))?;
@@ -253,7 +252,7 @@ fn announce<'a>(
             .with_context(|| format!("job {first} is accepted, but its id cannot be printed"))?,
     }
     warn(warnings, console);
-    if arguments.verbose && !is_remote {
+    if arguments.verbose && link.is_none() {
         console.say(format_args!("job {first} writes to {}", site.inspect(ids[0])?.stdout));
     }
     Ok(())
@@ -278,7 +277,7 @@ fn warn<'a>(warnings: impl IntoIterator<Item = &'a String>, console: &mut Consol
 }
 
 fn attach(
-    Venue { site, tag, .. }: &mut Venue,
+    Venue { site, tag, link }: &mut Venue,
     ids: &[JobId],
     signals: &Signals,
     console: &mut Console,

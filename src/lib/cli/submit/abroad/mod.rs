@@ -63,7 +63,7 @@ pub fn submit(
         for (place, outlook) in offers.iter().filter_map(Offer::outlook).enumerate() {
             console.say(format_args!("choice {}: {outlook}", place + 1));
         }
-        passed_over.iter().for_each(|why| console.say(format_args!("passed over {why}")));
+        passed_over.iter().for_each(|why| console.say(format_args!("passed over: {why}")));
     }
     if let Some(best) = offers.first().filter(|_| arguments.dry_run) {
         let jobs = best.jobs(&jobs);
@@ -85,7 +85,7 @@ pub fn submit(
             Err(error) if !is_choice || error.is::<Doubt>() => return Err(error),
             Err(error) => {
                 if arguments.verbose {
-                    console.say(format_args!("trying the next site: {error:#}"));
+                    console.say(format_args!("passed over: {error:#}"));
                 }
                 passed_over.push(format!("{error:#}"));
             }
