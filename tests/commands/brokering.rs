@@ -41,9 +41,7 @@ fn a_site_that_is_down_or_refuses_is_followed_by_the_next() {
     let north = home.connected_to("north", "[queue.local]\ndeny_users = [\"ann\"]");
     let _south = home.connected_to("south", "");
     let said = home.ok("echo in >a; submit -v --site down,north,south --attach -i a cat 2>&1");
-    for part in
-        ["cannot reach down", "passed over: north: queue local is closed", "\nin"]
-    {
+    for part in ["cannot reach down", "passed over: north: queue local is closed", "\nin"] {
         assert!(said.contains(part), "{said}");
     }
     assert_eq!(north.ok("queue -aq"), "");
