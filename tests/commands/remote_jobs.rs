@@ -29,6 +29,16 @@ fn a_job_waits_for_its_uploads_and_has_them_again_in_a_rerun() {
 }
 
 #[test]
+fn the_queue_that_nobody_asked_for_is_not_offered_to_visitors() {
+    let site = Site::with_gateway("default_queue = \"main\"", "[queue.main]");
+    let ann = Visitor::new(&site, "ann");
+    assert!(ann.refusal(&shell("true", "(queue=local)")).contains("closed to remote jobs"));
+    let service = &ann.rest("GET", "info", "").json()["Domains"]["AdminDomain"]["Services"];
+    assert_eq!(service["ComputingService"]["ComputingShare"]["Name"], "main");
+    site.ok("submit --wait -p local true");
+}
+
+#[test]
 fn an_upload_that_never_comes_fails_its_job() {
     let site = Site::with_gateway("", "upload_timeout = \"1s\"");
     let why = failure(&Visitor::new(&site, "ann"), "&(executable=run)");
@@ -131,6 +141,40 @@ fn internal_addresses_are_out_of_reach_however_they_are_come_to() {
     ann.await_state(&ann.submit(&fetching(&url)), "FINISHED");
     web.misbehave("/away", [Fault::Redirect(url.replace("127.0.0.1", "127.0.0.2"))]);
     assert!(failure(&ann, &fetching(&web.url("/away"))).contains("127.0.0.2 is internal"));
+}
+
+#[test]
+fn the_sites_credentials_and_its_batch_systems_options_are_not_for_remote_jobs() {
+    let web = Web::start();
+    let queues = "[queue.open]\nbackend = \"slurm\"\nmax_running = 0\nsetup = \"exit 1\"\n\
+        [queue.closed]\nbackend = \"slurm\"\npartition = \"gold\"\nallow_users = [\"bob\"]";
+    let tokens = format!("[staging.token_files]\n{:?} = \"token\"", web.url("/"));
+    let site = Site::with_gateway(
+        "",
+        &format!("allow_addresses = [\"127.0.0.1/32\"]\n{queues}\n{tokens}"),
+    );
+    site.write("control/token", "ours");
+    web.require_token("ours");
+    let (ann, job) = (
+        Visitor::new(&site, "ann"),
+        shell("true", &format!(r#"(inputFiles=(a "{}"))"#, web.offer("/in", "1"))),
+    );
+    assert!(failure(&ann, &job).contains("403"));
+    let address = site.token("ann");
+    for (fields, cause) in [
+        (r#""partition":"gold""#, "you may use"),
+        (r#""batch_options":["--x"]"#, "allow_batch_options"),
+    ] {
+        site.write("job.json", format!(r#"{{"executable":"/bin/true","queue":"open",{fields}}}"#));
+        site.fails(
+            &format!("HOME=$PWD XDG_CONFIG_HOME=$PWD submit --site '{address}' -f job.json"),
+            1,
+            cause,
+        );
+    }
+
+    site.ok("sed -i '/^listen/a allow_site_credentials = true' control/gridmill.toml && gridmill reload");
+    ann.await_state(&ann.submit(&job), "FINISHED");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,10 @@ pub struct Gateway {
     pub allow_paths: Vec<PathBuf>,
     /// Internal networks that their transfers may reach.
     pub allow_addresses: Vec<IpNet>,
+    /// Whether they may give a batch system options of its own, and name any of its partitions.
+    pub allow_batch_options: bool,
+    /// Whether their transfers may use the tokens and S3 keys of `[staging]`.
+    pub allow_site_credentials: bool,
 
     /// Of those with a certificate or a JWT. Without it, whoever is mapped to an account.
     pub allow: Option<People>,
@@ -77,6 +81,8 @@ impl Default for Gateway {
             upload_timeout: Period(600),
             allow_paths: Vec::new(),
             allow_addresses: Vec::new(),
+            allow_batch_options: false,
+            allow_site_credentials: false,
 
             allow: None,
             deny: People::default(),
@@ -108,6 +114,9 @@ impl Gateway {
                 host.is_some_and(|it| !it.is_empty() && it.chars().all(is_plain)),
                 "url must be https://HOST or https://HOST:PORT"
             );
+        }
+        for name in &self.pool_operators {
+            super::check_name(name).context("pool_operators")?;
         }
         for path in &self.allow_paths {
             ensure!(path.is_absolute(), "allow_paths: {} is not absolute", path.display());

@@ -210,7 +210,8 @@ impl Config {
     /// `origin` names the file in errors.
     pub fn parse(text: &str, origin: &str) -> Result<Config> {
         let mut config: Config = parse_toml(text, origin)?;
-        config.queue.entry(LOCAL_QUEUE.into()).or_default();
+        let is_unasked = config.default_queue != LOCAL_QUEUE && config.gateway.listen.is_some();
+        config.queue.entry(LOCAL_QUEUE.into()).or_insert(Queue { is_unasked, ..Queue::default() });
         config.validate().with_context(|| origin.to_owned())?;
         Ok(config)
     }
@@ -239,7 +240,11 @@ impl Config {
             checked.with_context(|| format!("[export.{name:.80}]"))?;
         }
         if let Some(pool) = self.pool.as_ref().map(|path| path.to_string_lossy()) {
-            ensure!(!pool.is_empty() && !pool.contains("://"), "pool must name a directory");
+            ensure!(!pool.is_empty(), "pool must name a directory or a gateway's address");
+            ensure!(
+                self.name.is_some() || !is_url(&*pool),
+                "a pool behind a gateway needs name = \"CLUSTER\", the cluster that the token was made for"
+            );
         }
         for default in &self.default_rtes {
             default

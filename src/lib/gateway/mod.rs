@@ -1,11 +1,14 @@
 //! The site's one network door. `server` takes connections and bounds them, and gives each request
 //! a thread, in which the routes call on a `Site` as any command does.
 
+mod api;
 mod arc;
+mod complaints;
 mod download;
 mod exchange;
 mod identity;
 mod link;
+mod pool;
 mod published;
 mod server;
 mod tls;
@@ -38,6 +41,7 @@ pub struct Gateway {
     /// By identity.
     crowd: Crowd<String>,
     links: link::Links,
+    pool: pool::Desk,
 }
 
 /// What is made anew when the configuration is reloaded.
@@ -100,6 +104,8 @@ fn route(call: &mut Call) -> Result<Answer> {
         ["metrics"] => published::route(call, Page::Metrics),
         ["registry"] => published::route(call, Page::AllSites),
         ["api", "v1", "registry"] => published::route(call, Page::Registry),
+        ["api", "v1", "pool"] => pool::route(call),
+        ["api", rest @ ..] => api::route(call, rest),
         _ => Err(refusal(404, "there is nothing at this path")),
     }
 }
@@ -119,9 +125,6 @@ pub fn run(control: Control) -> Result<()> {
     })?;
     log.set_level(settings.config.log_level.0);
     log::info!("listening on {bound} as {}", settings.url);
-    if settings.config.gateway.ca_dir.is_some() {
-        crate::net::delegation::prepare();
-    }
     let settings = Mutex::new(Arc::new(settings));
     let gateway = Arc::new(Gateway {
         control,
@@ -129,6 +132,7 @@ pub fn run(control: Control) -> Result<()> {
         settings,
         crowd: Crowd::default(),
         links: Default::default(),
+        pool: Default::default(),
     });
     let _runtime = server::start(gateway.clone(), listener)?;
     gateway.announce(None)?;

@@ -15,9 +15,9 @@ use crate::sys::estate::Estate;
 
 #[derive(Args)]
 pub struct Whereabouts {
-    /// Use the pool in this directory, with no control directory and no gridmill.toml [default:
-    /// $GRIDMILL_POOL, unless --dir is given]
-    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath, display_order = 901)]
+    /// Use the pool in this directory or at this address, with no control directory and no
+    /// gridmill.toml [default: $GRIDMILL_POOL, unless --dir is given]
+    #[arg(long, global = true, value_name = "DIR|URL", value_hint = ValueHint::DirPath, display_order = 901)]
     pool: Option<std::ffi::OsString>,
     #[command(flatten)]
     pub place: Place,
@@ -26,7 +26,9 @@ pub struct Whereabouts {
 impl Whereabouts {
     pub fn named_pool(&self) -> Option<PathBuf> {
         let usual = || std::env::var_os("GRIDMILL_POOL").filter(|_| !self.place.is_named_by_flag());
-        self.pool.clone().or_else(usual).filter(|path| !path.is_empty()).map(PathBuf::from)
+        // With --site it comes to the control directory, which refuses that.
+        let named = self.pool.clone().or_else(usual).filter(|_| !self.place.has_site_flag());
+        named.filter(|path| !path.is_empty()).map(PathBuf::from)
     }
 
     /// With the site, if there is one, and how its configuration differs from what is in force.
