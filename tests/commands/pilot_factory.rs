@@ -107,7 +107,7 @@ fn a_pilots_credential_serves_no_other_and_ends_with_it() {
     site.submit_gated("job", "");
     site.pid_of("job");
     let address =
-        site.ok("cat control/blobs/* | tr '\\0' '\\n' | sed -n 's/^GRIDMILL_CONNECT=//p'");
+        site.ok("cat control/blobs/* | tr '\\0' '\\n' | sed -n 's/^GRIDMILL_CONNECT=//p' | sort -u");
     site.fails(&format!("gm-worker --connect '{address}'"), 1, "another pilot's");
     site.fails(
         &format!("gm-worker --connect '{}'", address.replace("gmp.2.", "gmp.3.")),

@@ -53,6 +53,9 @@ pub struct Arguments {
     /// The relay that the manager starts over ssh, on this port.
     #[arg(long, hide = true)]
     serve_relay: Option<u16>,
+    /// So many pilots that run nothing, for the benchmark.
+    #[arg(long, hide = true, requires_all = ["connect", "cores"])]
+    simulate: Option<u32>,
 }
 
 const EXAMPLES: &str = "\
@@ -143,6 +146,9 @@ fn connect(given: Option<String>, pilot: Pilot, cgroup: Cgroup) -> Result<()> {
 impl super::Parse for Arguments {}
 
 pub fn run(arguments: Arguments, _: &mut Console) -> Result<()> {
+    if let (Some(count), Some(Some(address)), Some(cores)) = (arguments.simulate, &arguments.connect, arguments.pilot.cores) {
+        return crate::pilot::simulation::run(&address.parse()?, count, cores.get());
+    }
     if let Some(address) = arguments.connect {
         return connect(address, arguments.pilot, arguments.cgroup);
     }

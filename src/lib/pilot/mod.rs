@@ -13,6 +13,7 @@ mod pace;
 pub mod relay;
 mod requests;
 mod send;
+pub mod simulation;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
