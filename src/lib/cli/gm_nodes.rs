@@ -21,6 +21,9 @@ use crate::wire::manager::Decision;
 /// Each pilot is a node too, with its QUEUE, its USER and the time that it has LEFT. One that is
 /// down is out of touch, and one that is quarantined has failed jobs that succeeded elsewhere;
 /// resuming it ends that. Below them comes the factory's last decision for each queue and user.
+///
+/// In JSON a pilot's node has the key pilot, with its queue, user, job and ends. A decision has
+/// queue, user, its last action, when it acted, and the reason for what it does now.
 #[derive(Parser)]
 #[command(name = "gm-nodes", version, after_long_help = EXAMPLES)]
 pub struct Arguments {
