@@ -13,13 +13,14 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use common::median;
+use support::Site;
+use support::arex::Arex;
 use support::pki::Pki;
-use support::{Site, wait_until};
 
 const SOONER: f64 = 20.0;
 const RATE: f64 = 200.0;
 const JOB: &str = r#"&(executable="/bin/echo")(arguments=hello)(stdout=o)"#;
-const INSIDE: &str = "GRIDMILL_BENCH_NAMESPACE";
+const INSIDE: &str = "GRIDMILL_BENCH_SCRATCH";
 
 /// Posts jobs in calls of a given size, and waits until all have finished.
 const BATCH: &str = r#"
@@ -44,45 +45,26 @@ struct Peer<'a> {
     pki: &'a Pki,
     proxy: PathBuf,
     endpoint: String,
+    arex: Option<Arex>,
 }
 
 impl Peer<'_> {
     fn gridmill(pki: &Pki) -> Peer<'_> {
         let keys = format!("{}allow = [{:?}]", pki.gateway_keys(), pki.user("Ann"));
         let site = Site::with_gateway("", &keys);
-        Peer { endpoint: site.gateway_url() + "/arex", proxy: pki.proxy("Ann", ""), site, pki }
+        let endpoint = site.gateway_url() + "/arex";
+        Peer { endpoint, proxy: pki.proxy("Ann", ""), site, pki, arex: None }
     }
 
-    /// It looks for work every second, where its default is three minutes.
     fn arc(pki: &Pki) -> Peer<'_> {
-        let (site, endpoint) = (Site::unconfigured(), "https://localhost:18443/arex".to_owned());
-        let (here, keys) = (site.path(""), pki.path(""));
-        let (here, keys) = (here.display(), keys.display());
-        site.write(
-            "arc.conf",
-            format!(
-                "[common]\nhostname = localhost\nx509_host_key = {keys}host.key\n\
-                 x509_host_cert = {keys}host.pem\nx509_cert_dir = {keys}certificates\n\
-                 [authgroup:all]\nall = yes\n[mapping]\nmap_to_user = all nobody:nogroup\n\
-                 [lrms]\nlrms = fork\n\
-                 [arex]\nwakeupperiod = 1\ncontroldir = {here}jobs\nsessiondir = {here}sessions\n\
-                 logfile = {here}arex.log\njoblog = {here}jobs.log\nhelperlog = {here}helper.log\n\
-                 pidfile = {here}arex.pid\n\
-                 [arex/ws]\nwsurl = {endpoint}\nlogfile = {here}ws.log\npidfile = {here}ws.pid\n\
-                 [arex/ws/jobs]\n[infosys]\nlogfile = {here}info.log\n[infosys/glue2]\n\
-                 [infosys/cluster]\n[queue:fork]\n"
-            ),
-        );
-        site.ok("chmod 755 . && mkdir jobs sessions && export ARC_CONFIG=$PWD/arc.conf &&
-            /usr/share/arc/arc-arex-start && /usr/share/arc/arc-arex-ws-start");
-        let peer = Peer { proxy: pki.proxy("Ann", ""), site, pki, endpoint };
-        wait_until("ARC answers", || peer.ok("arcinfo -c $CE; :").contains("Submission endpoint"));
-        peer
+        let (site, arex) = (Site::unconfigured(), Some(Arex::start(pki)));
+        Peer { endpoint: Arex::URL.into(), proxy: pki.proxy("Ann", ""), site, pki, arex }
     }
 
     fn ok(&self, line: &str) -> String {
         let mut shell = self.site.command("sh");
-        shell.args(["-c", line]).env("HOME", self.site.path("")).env("CE", &self.endpoint);
+        let line = format!("{} {line}", self.arex.as_ref().map(Arex::enter).unwrap_or_default());
+        shell.args(["-c", &line]).env("HOME", self.site.path("")).env("CE", &self.endpoint);
         shell.env("X509_CERT_DIR", self.pki.ca_dir()).env("X509_USER_PROXY", &self.proxy);
         let output = shell.env("JOB", JOB).env("BATCH", BATCH).output().unwrap();
         assert!(output.status.success(), "{line}: {output:?}");
@@ -115,13 +97,11 @@ fn sample(count: usize, mut measure: impl FnMut() -> f64) -> f64 {
 }
 
 fn main() -> ExitCode {
-    // ARC listens on every address, so it gets a network that has only loopback.
+    // Sites are made in TMPDIR, which only a new process can safely be given.
     if std::env::var_os(INSIDE).is_none() {
         let scratch = common::scratch();
-        let mut inside = Command::new("unshare");
-        inside
-            .args(["--net", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"])
-            .args(std::env::args());
+        let mut inside = Command::new(std::env::current_exe().unwrap());
+        inside.args(std::env::args().skip(1));
         let is_met =
             inside.env(INSIDE, "1").env("TMPDIR", scratch.path()).status().unwrap().success();
         return u8::from(!is_met).into();

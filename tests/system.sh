@@ -15,7 +15,7 @@ packages=(
     gfal2-plugin-file gfal2-plugin-xrootd gfal2-util-scripts xrootd-client xrootd-server
     glue-schema ldap-utils libxml2-utils prometheus slapd
     nordugrid-arc-client nordugrid-arc-plugins-arcrest nordugrid-arc-plugins-needed
-    python3-nordugrid-arc
+    nordugrid-arc-arex python3-nordugrid-arc
 )
 snakemake=(snakemake==9.27.2 snakemake-executor-plugin-cluster-generic==1.0.9)
 venv=$PWD/target/snakemake

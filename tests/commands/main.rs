@@ -5,6 +5,7 @@
 mod support;
 
 mod accounting;
+mod arc_backend;
 mod arc_rest;
 mod arrays;
 mod authorisation;

@@ -3,6 +3,7 @@
 // Each test binary uses its own part of this.
 #![allow(dead_code)]
 
+pub mod arex;
 pub mod background;
 pub mod clusters;
 pub mod conformance;

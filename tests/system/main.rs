@@ -9,6 +9,7 @@ mod accounting;
 mod arc_clients;
 mod arc_reference;
 mod authorisation;
+mod batch_arc;
 mod batch_gridengine;
 mod batch_slurm;
 mod batch_ssh;

@@ -3,8 +3,9 @@
 //! Each batch queue has a [`Courier`]. All that it does on the front end, here or over ssh, is one
 //! short shell script at a time, and all that it learns comes from the system's listing and from
 //! the record that each job's wrapper keeps. In a shared site the queue has [`Deputies`] instead,
-//! each with a courier for one user.
+//! each with a courier for one user. A courier for a remote site speaks ARC's interface instead.
 
+mod arc;
 mod courier;
 mod deputies;
 mod errands;

@@ -96,6 +96,10 @@ pub(super) fn request<'a>(
 
 /// Fails if the queue's batch system cannot be asked for such a job.
 pub fn check(job: &Description, queue: &Queue) -> Result<()> {
-    let system = systems::of(queue).context("it is not a batch queue")?;
-    system.submit(&request(job, queue, &Handover::new("g", "", "").token, Path::new("/"))).map(drop)
+    let token = Handover::new("g", "", "").token;
+    let request = request(job, queue, &token, Path::new("/"));
+    if queue.is_arc() {
+        return super::arc::check(&request, queue);
+    }
+    systems::of(queue).context("it is not a batch queue")?.submit(&request).map(drop)
 }

@@ -94,6 +94,9 @@ pub fn detect(home: Home) -> Result<Vec<Backend>> {
 
 /// None if the system cannot say.
 pub fn capacity(mut home: Home) -> Result<Option<Capacity>> {
+    if home.queue.is_arc() {
+        return super::arc::capacity(home);
+    }
     if home.actor == Actor::Service {
         // Only its users can log in there, and a refused login could lock an account.
         if home.queue.ssh.is_some() {

@@ -4,7 +4,7 @@
 //! gone wrong for good is in its inner result.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
 use nix::fcntl::OFlag;
 
+use super::Home;
 use super::parcel::{NODE, Parcel};
 use super::session::Session;
 use super::shell::Code;
@@ -52,29 +53,46 @@ impl Traveller {
     }
 }
 
+/// Puts them under `TOKEN.in`.
+pub fn pack_inputs(archive: &mut tar::Builder<&mut File>, job: &Traveller) -> Result<()> {
+    archive.sparse(false);
+    for (name, source) in job.parcel.inputs().filter(|(_, path)| job.parcel.carries(path)) {
+        let (name, source) = (format!("{}.in/{name}", job.token), job.path(source));
+        let added = match fs::metadata(&source).cannot("read", &source)? {
+            found if found.is_dir() => archive.append_dir_all(name, &source),
+            found if found.is_file() => archive.append_path_with_name(&source, name),
+            // Such as /dev/null.
+            _ => {
+                let mut empty = tar::Header::new_gnu();
+                empty.set_size(0);
+                empty.set_mode(0o600);
+                archive.append_data(&mut empty, name, std::io::empty())
+            }
+        };
+        added.cannot("send", &source)?;
+    }
+    Ok(())
+}
+
 pub fn send_inputs(session: &Session, job: &Traveller) -> Result<Result<()>> {
     let line = session.enter().then(" && tar xpof -");
     let sent = session.frontend.stream(&line, |file| {
         let mut archive = tar::Builder::new(file);
-        archive.sparse(false);
-        for (name, source) in job.parcel.inputs().filter(|(_, path)| job.parcel.carries(path)) {
-            let (name, source) = (format!("{}.in/{name}", job.token), job.path(source));
-            let added = match fs::metadata(&source).cannot("read", &source)? {
-                found if found.is_dir() => archive.append_dir_all(name, &source),
-                found if found.is_file() => archive.append_path_with_name(&source, name),
-                // Such as /dev/null.
-                _ => {
-                    let mut empty = tar::Header::new_gnu();
-                    empty.set_size(0);
-                    empty.set_mode(0o600);
-                    archive.append_data(&mut empty, name, std::io::empty())
-                }
-            };
-            added.cannot("send", &source)?;
-        }
+        pack_inputs(&mut archive, job)?;
         Ok(archive.finish()?)
     })?;
     Ok(sent.map(drop))
+}
+
+/// From an archive of `TOKEN.res`.
+pub fn unpack_outputs(home: &Home, job: &Traveller, archive: impl Read) -> Result<()> {
+    let own = &home.own;
+    let landing = tempfile::tempdir_in(own).cannot("write in", own)?;
+    tar::Archive::new(archive).unpack(landing.path()).cannot("unpack its outputs in", own)?;
+    // The wrapper makes no links.
+    let arrived = landing.path().join(format!("{}.res", job.token));
+    let away = job.parcel.away.as_ref().filter(|_| !arrived.is_symlink());
+    away.map_or(Ok(()), |away| files::move_tree(&arrived, away.home.as_path()))
 }
 
 pub fn fetch_outputs(session: &Session, job: &Traveller) -> Result<Result<()>> {
@@ -82,16 +100,7 @@ pub fn fetch_outputs(session: &Session, job: &Traveller) -> Result<Result<()>> {
     let line =
         session.enter().then(" && mkdir -p").word(&results).then(" && tar cf -").word(&results);
     let archive = session.frontend.stream(&line, |_| Ok(()))?;
-    let delivered = archive.and_then(|archive| {
-        let own = &session.home().own;
-        let landing = tempfile::tempdir_in(own).cannot("write in", own)?;
-        tar::Archive::new(archive).unpack(landing.path()).cannot("unpack its outputs in", own)?;
-        // The wrapper makes no links.
-        let (arrived, away) = (landing.path().join(&results), job.parcel.away.as_ref());
-        away.filter(|_| !arrived.is_symlink())
-            .map_or(Ok(()), |away| files::move_tree(&arrived, away.home.as_path()))
-    });
-    keep_unless(session, job, delivered)
+    keep_unless(session, job, archive.and_then(|it| unpack_outputs(session.home(), job, it)))
 }
 
 /// Marks the results of an ended job that could not be delivered, so that no tidying takes them.
@@ -111,8 +120,8 @@ struct Mirror {
 }
 
 impl Mirror {
-    fn open(session: &Session, job: &Traveller) -> Result<Mirror> {
-        let note = session.home().own.join(format!("{}.copied", job.token));
+    fn open(home: &Home, job: &Traveller) -> Result<Mirror> {
+        let note = home.own.join(format!("{}.copied", job.token));
         let noted = files::read_optional(&note)?;
         let copied: Vec<u64> =
             noted.as_ref().and_then(|it| serde_json::from_slice(it).ok()).unwrap_or_default();
@@ -159,6 +168,37 @@ impl Mirror {
     }
 }
 
+/// Fetches what one job has printed since the last round: all of it if it has ended. `read` takes a
+/// file's name, an offset and a greatest length.
+pub fn mirror_by(
+    home: &Home,
+    job: &Traveller,
+    read: impl Fn(&str, u64, u64) -> Result<Vec<u8>>,
+) -> Result<Result<()>> {
+    let mut mirror = match Mirror::open(home, job).and_then(|it| it.save(false).map(|()| it)) {
+        Ok(mirror) => mirror,
+        Err(error) => return Ok(Err(error)),
+    };
+    for stream in 0..mirror.streams.len() {
+        loop {
+            let (name, path, file, copied) = &mut mirror.streams[stream];
+            let chunk = read(name, *copied, CHUNK_BYTES)?;
+            if chunk.is_empty() {
+                break;
+            }
+            *copied += chunk.len() as u64;
+            let written = file.write_all(&chunk).cannot("write the job's output to", path);
+            if let Err(error) = written.and_then(|()| mirror.save(false)) {
+                return Ok(Err(error));
+            }
+            if !job.has_ended {
+                break;
+            }
+        }
+    }
+    Ok(if job.has_ended { mirror.save(true) } else { Ok(()) })
+}
+
 /// Fetches some of what the jobs have printed since the last round. Says of each whether that was all.
 pub fn mirror(session: &Session, jobs: &[Traveller]) -> Result<Vec<Result<bool>>> {
     let names = jobs.iter().flat_map(|job| job.sinks().map(|(name, _)| name)).collect_vec();
@@ -170,7 +210,7 @@ pub fn mirror(session: &Session, jobs: &[Traveller]) -> Result<Vec<Result<bool>>
     });
     let sizes = std::collections::HashMap::<_, _>::from_iter(sizes);
     let size = |name: &str| sizes.get(name).copied().unwrap_or(0);
-    let mut mirrors = jobs.iter().map(|job| Mirror::open(session, job)).collect_vec();
+    let mut mirrors = jobs.iter().map(|job| Mirror::open(session.home(), job)).collect_vec();
 
     let (mut steps, mut room) = (Vec::new(), ROUND_BYTES);
     let mut fetched = Vec::new();

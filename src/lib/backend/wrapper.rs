@@ -12,8 +12,9 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::parcel::{self, NODE, Parcel};
-use super::session::{NODE_VARIABLES, Session, is_among};
+use super::session::{NODE_VARIABLES, Session, Variables, is_among};
 use super::shell::{Code, is_variable_name};
+use crate::config::Queue;
 use crate::describe::streams::{Earlier, Sink};
 use crate::describe::{directives, script};
 use crate::job::Bytes;
@@ -29,10 +30,34 @@ const THROUGH_ENV: &str = r#"    [ -z "$gm_timed" ] || {
 }
 "#;
 
+/// One request then fetches them all, with their modes and whatever their names.
+const PACK_RESULTS: &str = r#"    mkdir -p "$gm_stem.res" && (cd "${gm_stem%/*}" && tar cf "${gm_stem##*/}.back" "${gm_stem##*/}.res") ||
+        gm_note undelivered "$gm_stem.res"
+"#;
+
 pub struct Package {
     /// By the ending of their names.
     pub files: Vec<(&'static str, Vec<u8>)>,
     pub command: Code,
+}
+
+/// What the wrapper has to know of where it will run.
+pub struct Setting<'a> {
+    pub queue: &'a Queue,
+    pub login: Option<&'a (PathBuf, Variables)>,
+    pub ambient: &'a [OsString],
+    pub id_variable: &'static str,
+    pub job_variables: &'static [&'static str],
+    pub signals_only_the_script: bool,
+}
+
+/// Those that `TOKEN.sh` needs beside it, by the ending of their names.
+pub fn files(parcel: &Parcel, token: &str, setting: Setting) -> Vec<(&'static str, Vec<u8>)> {
+    let wrapper = Wrapper { parcel, token, is_apart: setting.queue.is_apart(), setting };
+    let mut files = vec![("body", wrapper.body().as_bytes().into())];
+    files.extend(parcel.program.script.iter().map(|text| ("job", text.0.clone())));
+    files.extend(parcel.program.rte.iter().map(|(text, _)| ("rte", text.0.clone())));
+    files
 }
 
 pub fn pack(parcel: &Parcel, token: &str, session: &Session) -> Result<Package> {
@@ -41,7 +66,14 @@ pub fn pack(parcel: &Parcel, token: &str, session: &Session) -> Result<Package> 
     // A batch system knows a visitor only as their account, and refuses another user's label.
     request.label =
         request.label.map(|it| if it == parcel.job.owner { &parcel.job.user } else { it });
-    let wrapper = Wrapper { parcel, token, session, is_apart: queue.is_apart() };
+    let setting = Setting {
+        queue,
+        login: session.login.as_ref(),
+        ambient: &session.ambient,
+        id_variable: session.system.id_variable(),
+        job_variables: session.system.job_variables(),
+        signals_only_the_script: session.system.signals_only_the_script(),
+    };
     let stem = if queue.transfers_files() {
         let named = |endings: &[(&str, bool)]| {
             endings
@@ -67,9 +99,7 @@ pub fn pack(parcel: &Parcel, token: &str, session: &Session) -> Result<Package> 
     let head = ["#!/bin/sh".into()].iter().chain(&submission.header).join("\n");
     let call = Code::new("\ngm_stem=").code(&stem).then("\n. \"$gm_stem.body\"\n");
     let mut files = vec![("sh", [head.as_bytes(), call.as_bytes()].concat())];
-    files.push(("body", wrapper.body().as_bytes().into()));
-    files.extend(parcel.program.script.iter().map(|text| ("job", text.0.clone())));
-    files.extend(parcel.program.rte.iter().map(|(text, _)| ("rte", text.0.clone())));
+    files.extend(self::files(parcel, token, setting));
     files.extend(submission.submit_file.map(|text| ("sub", text.into())));
     Ok(Package { files, command: submission.command })
 }
@@ -108,24 +138,23 @@ fn own_file(ending: impl AsRef<OsStr>) -> Code {
 struct Wrapper<'a> {
     parcel: &'a Parcel,
     token: &'a str,
-    session: &'a Session,
+    setting: Setting<'a>,
     /// The node does not see the submitter's files.
     is_apart: bool,
 }
 
 impl Wrapper<'_> {
     fn body(&self) -> Code {
-        let system = &self.session.system;
-        let forwarded = if system.signals_only_the_script() {
+        let forwarded = if self.setting.signals_only_the_script {
             "HUP INT TERM XCPU USR1 USR2"
         } else {
             "USR1 USR2"
         };
         let mut body = Code::new("gm_id=${")
-            .value(system.id_variable())
+            .value(self.setting.id_variable)
             .then("-}\ngm_forwarded=")
             .value(forwarded);
-        if self.session.home().queue.transfers_files() {
+        if self.setting.queue.file_transfer == Some(true) {
             // HTCondor holds a job that lacks one of them.
             body = body.then("\n: >\"$gm_stem.out\" 2>\"$gm_stem.err\"; mkdir \"$gm_stem.res\"");
         }
@@ -156,9 +185,9 @@ impl Wrapper<'_> {
             .as_ref()
             .filter(|it| !it.0.is_empty())
             .map(Bytes::as_path);
-        match &self.session.login {
+        match self.setting.login {
             _ if !self.is_apart => Some(self.parcel.program.directory.as_path().into()),
-            _ if self.session.home().queue.transfers_files() => asked.map(Path::to_owned),
+            _ if self.setting.queue.transfers_files() => asked.map(Path::to_owned),
             login => {
                 let home = &login.as_ref()?.0;
                 Some(
@@ -172,7 +201,7 @@ impl Wrapper<'_> {
 
     /// A list of commands that stops at the first to fail.
     fn prepare(&self) -> Code {
-        let (Parcel { start, program, job, .. }, queue) = (self.parcel, &self.session.home().queue);
+        let (Parcel { start, program, job, .. }, queue) = (self.parcel, self.setting.queue);
         let mut steps = vec![Code::new("umask").word(format!("{:03o}", program.umask & 0o77))];
         let scratch = queue.scratch.as_deref().map(with_variables);
         let scratch = scratch.or(job.description.scratch.then(|| Code::new("\"${TMPDIR:-/tmp}\"")));
@@ -255,7 +284,7 @@ impl Wrapper<'_> {
             true => own_file("res"),
             false => Code::default().value(away.home.as_os_str()),
         };
-        away.results.iter().map(Bytes::as_os_str).fold(Code::default(), |code, name| {
+        let code = away.results.iter().map(Bytes::as_os_str).fold(Code::default(), |code, name| {
             code.then("    gm_deliver_one")
                 .word(name)
                 .then(" ")
@@ -263,13 +292,14 @@ impl Wrapper<'_> {
                 .then("/")
                 .value(name)
                 .then("\n")
-        })
+        });
+        code.then(if self.setting.queue.is_arc() { PACK_RESULTS } else { "" })
     }
 
     /// Each with its value, and whether that gives way to one that the batch system has set.
     fn variables(&self) -> BTreeMap<OsString, (Vec<u8>, bool)> {
         let Parcel { start, environment, .. } = self.parcel;
-        let login = self.session.login.iter().flat_map(|(_, variables)| variables);
+        let login = self.setting.login.iter().flat_map(|(_, variables)| variables);
         let login = login.map(|(name, value)| (name.as_os_str(), value.as_bytes()));
         let given = environment.iter().chain(&start.variables).filter_map(|entry| {
             let (name, value) = entry.0.split_at(memchr::memchr(b'=', &entry.0)?);
@@ -292,7 +322,7 @@ impl Wrapper<'_> {
     }
 
     fn is_the_systems(&self, name: &OsStr) -> bool {
-        name == "TMPDIR" || is_among(name, self.session.system.job_variables())
+        name == "TMPDIR" || is_among(name, self.setting.job_variables)
     }
 
     /// Defines `gm_environment`, and `gm_through_env` for the variables that a shell cannot hold.
@@ -301,7 +331,7 @@ impl Wrapper<'_> {
         let is_plain =
             |name: &OsStr| is_variable_name(name) && !name.as_bytes().starts_with(b"gm_");
         let ambient = self
-            .session
+            .setting
             .ambient
             .iter()
             .map(OsString::as_os_str)
@@ -349,7 +379,7 @@ impl Wrapper<'_> {
             }
             None => {
                 let name = job.description.executable.as_path();
-                let home = self.session.login.as_ref().zip(name.strip_prefix("~").ok());
+                let home = self.setting.login.zip(name.strip_prefix("~").ok());
                 Code::default().word(home.map_or(name.into(), |((home, _), rest)| home.join(rest)))
             }
         };

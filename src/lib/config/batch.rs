@@ -22,10 +22,11 @@ pub enum Backend {
     HtCondor,
     Script,
     Pilot,
+    Arc,
 }
 
 /// The first name of each is the one that is printed.
-const NAMES: [(&str, Backend); 18] = [
+const NAMES: [(&str, Backend); 19] = [
     ("local", Backend::Local),
     ("slurm", Backend::Slurm),
     ("gridengine", Backend::GridEngine),
@@ -36,6 +37,7 @@ const NAMES: [(&str, Backend); 18] = [
     ("htcondor", Backend::HtCondor),
     ("script", Backend::Script),
     ("pilot", Backend::Pilot),
+    ("arc", Backend::Arc),
     ("sge", Backend::GridEngine),
     ("uge", Backend::GridEngine),
     ("ge", Backend::GridEngine),
@@ -70,6 +72,7 @@ impl Backend {
             Backend::LoadLeveler => "LoadLeveler",
             Backend::HtCondor => "HTCondor",
             Backend::Pilot => "pilots",
+            Backend::Arc => "ARC",
             Backend::Script => "the batch system",
         }
     }

@@ -76,6 +76,11 @@ pub struct Queue {
     pub file_transfer: Option<bool>,
     /// Holds the `script` backend's executables.
     pub scripts: Option<PathBuf>,
+    /// Of an ARC CE, or of another site's gateway.
+    pub url: Option<String>,
+    pub proxy: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
+    pub ca_dir: Option<PathBuf>,
 
     // The rest concerns pilots.
     /// The queues that they are submitted to. With none, they are started by hand.
@@ -108,12 +113,16 @@ impl Queue {
         self.backend == Backend::Pilot
     }
 
+    pub fn is_arc(&self) -> bool {
+        self.backend == Backend::Arc
+    }
+
     pub fn is_local(&self) -> bool {
         self.backend == Backend::Local
     }
 
     pub fn transfers_files(&self) -> bool {
-        self.file_transfer == Some(true)
+        self.file_transfer == Some(true) || self.is_arc()
     }
 
     /// Whether its nodes do not see the submitter's files.
@@ -127,7 +136,9 @@ impl Queue {
         let (ssh, transfer) = (self.ssh.as_deref().unwrap_or_default(), self.transfers_files());
         let text =
             format!("{}\n{ssh}\n{}\n{transfer}", self.backend, directory.unwrap_or_default());
-        Digest::of(text.as_bytes()).letters(8)
+        // A site that has a new key is still the same.
+        let url = self.url.iter().flat_map(|it| it.split('#').next()).map(str::trim);
+        Digest::of(url.fold(text, |text, it| text + it).as_bytes()).letters(8)
     }
 
     /// How many jobs the batch system may have at once.
@@ -152,22 +163,23 @@ impl Queue {
         use Backend::*;
         let (batch, is) =
             (self.is_batch(), |backends: &[Backend]| backends.contains(&self.backend));
+        let has_commands = batch && !is(&[Arc]);
         let keys = [
             ("partition", self.partition.is_some(), batch && !is(&[HtCondor])),
-            ("account", self.account.is_some(), batch),
+            ("account", self.account.is_some(), has_commands),
             ("exclusive_user", self.exclusive_user.is_some(), !batch),
             ("oversubscribe", self.oversubscribe.is_some(), !batch),
-            ("options", self.options.is_some(), batch),
-            ("ssh", self.ssh.is_some(), batch),
-            ("setup", self.setup.is_some(), batch),
-            ("directory", self.directory.is_some(), batch),
+            ("options", self.options.is_some(), has_commands),
+            ("ssh", self.ssh.is_some(), has_commands),
+            ("setup", self.setup.is_some(), has_commands),
+            ("directory", self.directory.is_some(), has_commands),
             ("scratch", self.scratch.is_some(), batch),
             ("max_handed", self.max_handed.is_some(), batch),
             ("submit_rate", self.submit_rate.is_some(), batch),
             ("scan_interval", self.scan_interval.is_some(), batch),
             ("command_timeout", self.command_timeout.is_some(), batch),
-            ("hold_limit", self.hold_limit.is_some(), batch),
-            ("file_delay", self.file_delay.is_some(), batch),
+            ("hold_limit", self.hold_limit.is_some(), has_commands),
+            ("file_delay", self.file_delay.is_some(), has_commands),
             ("parallel_environment", self.parallel_environment.is_some(), is(&[GridEngine])),
             ("memory_resource", self.memory_resource.is_some(), is(&[GridEngine])),
             ("gpu_resource", self.gpu_resource.is_some(), is(&[GridEngine, LoadLeveler])),
@@ -176,6 +188,10 @@ impl Queue {
             ("memory_unit", self.memory_unit.is_some(), is(&[Lsf])),
             ("file_transfer", self.file_transfer.is_some(), is(&[HtCondor])),
             ("scripts", self.scripts.is_some(), is(&[Script])),
+            ("url", self.url.is_some(), is(&[Arc])),
+            ("proxy", self.proxy.is_some(), is(&[Arc])),
+            ("token_file", self.token_file.is_some(), is(&[Arc])),
+            ("ca_dir", self.ca_dir.is_some(), is(&[Arc])),
         ];
         for (key, is_given, applies) in keys {
             ensure!(!is_given || applies, "{key} has no meaning for backend \"{}\"", self.backend);
@@ -217,8 +233,31 @@ impl Queue {
         Ok(())
     }
 
+    /// No error quotes the URL, which may hold a token.
+    fn validate_arc(&self) -> Result<()> {
+        let url = self.url.as_deref().unwrap_or_default().trim().to_lowercase();
+        ensure!(
+            url.strip_prefix("https://").is_some_and(|it| !it.is_empty()),
+            "url must name the site, as in \"https://ce.example.org/arex\""
+        );
+        ensure!(
+            !url.contains('@'),
+            "url holds a token; keep that in the file that token_file names"
+        );
+        ensure!(
+            self.proxy.is_none() || self.token_file.is_none(),
+            "give proxy or token_file, not both"
+        );
+        ensure!(
+            self.ca_dir.is_none() || !url.contains('#'),
+            "ca_dir has no meaning with a url that pins the site's key"
+        );
+        Ok(())
+    }
+
     pub fn validate(&self) -> Result<()> {
         self.validate_batch()?;
+        self.is_arc().then(|| self.validate_arc()).transpose()?;
         self.validate_pilots()?;
         self.benchmarks.iter().try_for_each(super::info::check_benchmarks)?;
         ensure!(

@@ -5,19 +5,14 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use p521::ecdh::EphemeralSecret;
-use p521::elliptic_curve::Generate;
-use p521::elliptic_curve::sec1::ToSec1Point;
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{
-    self, ActiveKeyExchange, SharedSecret, SupportedKxGroup, WebPkiSupportedAlgorithms,
-};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::sign::SingleCertAndKey;
 use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, Error, NamedGroup, PeerMisbehaved,
-    ServerConfig, SignatureScheme,
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, ServerConfig,
+    SignatureScheme,
 };
 
 use crate::config;
@@ -74,8 +69,7 @@ impl Files {
         if end < SystemTime::now().into() {
             log::warn!("{} expired at {end}; renew it", self.certificate.display());
         }
-        let mut provider = net::provider();
-        provider.kx_groups.push(&P521);
+        let provider = net::grid_provider();
         let possession = Arc::new(Possession(provider.signature_verification_algorithms));
         let builder = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?;
@@ -142,40 +136,5 @@ impl ClientCertVerifier for Possession {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.0.supported_schemes()
-    }
-}
-
-/// The only key exchange that ARC 6.17's clients offer, which rustls lacks.
-#[derive(Debug)]
-struct P521;
-
-struct Exchange(EphemeralSecret, p521::Sec1Point);
-
-impl SupportedKxGroup for P521 {
-    fn name(&self) -> NamedGroup {
-        NamedGroup::secp521r1
-    }
-
-    fn start(&self) -> Result<Box<dyn ActiveKeyExchange>, Error> {
-        let secret = EphemeralSecret::try_generate().map_err(|_| Error::FailedToGetRandomBytes)?;
-        let share = secret.public_key().to_sec1_point(false);
-        Ok(Box::new(Exchange(secret, share)))
-    }
-}
-
-impl ActiveKeyExchange for Exchange {
-    fn group(&self) -> NamedGroup {
-        NamedGroup::secp521r1
-    }
-
-    fn pub_key(&self) -> &[u8] {
-        self.1.as_bytes()
-    }
-
-    fn complete(self: Box<Exchange>, share: &[u8]) -> Result<SharedSecret, Error> {
-        // TLS allows only the uncompressed form.
-        let point = p521::PublicKey::from_sec1_bytes(share).ok().filter(|_| share[0] == 4);
-        let shared = self.0.diffie_hellman(&point.ok_or(PeerMisbehaved::InvalidKeyShare)?);
-        Ok(shared.raw_secret_bytes()[..].into())
     }
 }

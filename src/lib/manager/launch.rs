@@ -231,7 +231,8 @@ impl Launcher {
             backend::NODE,
             accepted.description.shape().cores,
         )?;
-        let goes_along = |entry: &&Bytes| queue.ssh.is_none() || prepared.travels(entry);
+        let is_alike = queue.ssh.is_none() && !queue.is_arc();
+        let goes_along = |entry: &&Bytes| is_alike || prepared.travels(entry);
         let environment = program.environment.iter().filter(goes_along).cloned().collect();
         // A queue is given a directory when its nodes do not see this one.
         let root = self.control.estate().map_or(self.control.root(), |it| it.root());

@@ -201,7 +201,7 @@ impl Manager {
                 let [old, new] = [&self.config, &config].map(|it| it.queue.get(name).map(Queue::whereabouts));
                 ensure!(
                     old.is_none() || old == new,
-                    "queue {name} has jobs in its batch system, so it must keep its backend, ssh, directory and file_transfer; `gridmill pause`, and reload once they have ended"
+                    "queue {name} has jobs in its batch system, so it must keep its backend, ssh, url, directory and file_transfer; `gridmill pause`, and reload once they have ended"
                 );
             }
             let keeps_nodes = self.config.nodes.keys().all(|it| config.nodes.contains_key(it))

@@ -128,8 +128,21 @@ impl Address {
     /// `proxy` is a file with a certificate, its key and its chain. Callers add the token, and
     /// timeouts for all but connecting.
     pub fn agent(&self, proxy: Option<&Path>) -> Result<Agent> {
+        self.agent_trusting(None, proxy)
+    }
+
+    /// `authorities` take the place of the grid's, and of a pin.
+    pub fn agent_trusting(
+        &self,
+        authorities: Option<&Path>,
+        proxy: Option<&Path>,
+    ) -> Result<Agent> {
+        let verifier = match authorities {
+            Some(_) => secured::trusting(&super::tls(super::authorities(authorities)?, None)?)?,
+            None => self.verifier()?,
+        };
         let config = super::client().timeout_connect(Some(CONNECT_TIMEOUT)).build();
-        let connector = Secured::connector(self.verifier()?, proxy)?;
+        let connector = Secured::connector(verifier, proxy)?;
         Ok(Agent::with_parts(config, connector, DefaultResolver::default()))
     }
 

@@ -2,6 +2,7 @@
 //! And the checking of the credentials that others show.
 
 mod address;
+mod curve;
 pub mod delegation;
 mod der;
 mod fresh;
@@ -32,6 +33,7 @@ use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConf
 use ureq::typestate::AgentScope;
 
 pub use address::{Address, Pin, grid_authorities, pin_of};
+pub use curve::grid_provider;
 pub use fresh::{Fresh, Stamp};
 pub use location::{Link, Location};
 pub use secured::{Secured, explain, trusting};

@@ -65,7 +65,7 @@ impl Secured {
         verifier: Arc<dyn ServerCertVerifier>,
         proxy: Option<&Path>,
     ) -> Result<impl Connector + use<>> {
-        let config = ClientConfig::builder_with_provider(super::provider().into())
+        let config = ClientConfig::builder_with_provider(super::grid_provider().into())
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(verifier)

@@ -190,5 +190,6 @@ fn arc_name(backend: Backend) -> &'static str {
         Backend::LoadLeveler => "ll",
         Backend::HtCondor => "condor",
         Backend::Script => "script",
+        Backend::Arc => "arc",
     }
 }

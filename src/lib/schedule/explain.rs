@@ -218,6 +218,11 @@ impl Situation {
         let remark = remark.map(|words| format!(": {words}")).unwrap_or_default();
         let standing = match (task.state, &handover.id) {
             _ if task.cancelling => Some("being cancelled".into()),
+            (State::Held, Some(id)) if title == crate::config::Backend::Arc.title() => {
+                Some(format!(
+                    "waits in {title} as job {id}, and cannot be held there; cancel it, or it will start"
+                ))
+            }
             (State::Held, _) => Some(format!("being taken back from {title}")),
             (State::Queued, Some(id)) => Some(format!("waits in {title} as job {id}{remark}")),
             (State::Queued, None) => Some(format!("being handed to {title}")),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use notify::RecommendedWatcher;
 
 use super::lanes::Lane;
-use super::{Instruction, Message};
+use super::{Clerk, Instruction, Message};
 use crate::backend::pace::{Pace, Trouble};
 use crate::backend::session::Session;
 use crate::backend::systems::Standing;
@@ -222,22 +222,6 @@ impl Desk {
         self.link.words.as_ref().or(self.system.words.as_ref())
     }
 
-    pub fn next_wake(&self) -> Option<Instant> {
-        let tick = (self.is_wanted || self.has_business()).then(|| Instant::now() + TICK);
-        tick.into_iter().chain(self.pace.due()).min()
-    }
-
-    /// Draws the consequences of all that has been learned, and begins the errands that are due.
-    pub fn work(&mut self) {
-        self.run_look_lane();
-        self.judge();
-        if self.attempts.values().any(|it| matches!(it.need, Need::Look | Need::Fence)) {
-            self.run_look_lane();
-            self.judge();
-        }
-        self.run_lanes();
-    }
-
     fn judge(&mut self) {
         let turned_away = self
             .outage()
@@ -331,9 +315,34 @@ impl Desk {
         self.told.insert(attempt.id, (token.into(), attempt.needs_fence));
         self.news.push(News::Ended(report));
     }
+}
 
-    /// The window comes first, so that the manager never acts on an answer without it.
-    pub fn take_news(&mut self) -> Vec<News> {
+impl Clerk for Desk {
+    fn take(&mut self, message: Message) {
+        match message {
+            Message::Instructions(all) => all.into_iter().for_each(|it| self.obey(it)),
+            Message::Back(lane, take_in) => self.take_back(lane, take_in),
+            Message::Written(token) => self.note_writing(token),
+            Message::Answered(_) | Message::Stop => {}
+        }
+    }
+
+    fn next_wake(&self) -> Option<Instant> {
+        let tick = (self.is_wanted || self.has_business()).then(|| Instant::now() + TICK);
+        tick.into_iter().chain(self.pace.due()).min()
+    }
+
+    fn work(&mut self) {
+        self.run_look_lane();
+        self.judge();
+        if self.attempts.values().any(|it| matches!(it.need, Need::Look | Need::Fence)) {
+            self.run_look_lane();
+            self.judge();
+        }
+        self.run_lanes();
+    }
+
+    fn take_news(&mut self) -> Vec<News> {
         let is_troubled = self.outage().is_some() || !self.refusal.may_try();
         let is_open = self.session.is_some() && !is_troubled;
         let is_sidetracked = |it: &&Attempt| {
@@ -350,7 +359,7 @@ impl Desk {
         changed.into_iter().chain(self.news.drain(..)).collect()
     }
 
-    pub fn load(&self) -> BatchLoad {
+    fn load(&self) -> BatchLoad {
         let remarks = self.attempts.iter().filter_map(|(token, attempt)| {
             let sighting =
                 attempt.tracked.sighting.as_ref().filter(|_| attempt.started.is_none())?;

@@ -17,7 +17,7 @@ use anyhow::Result;
 use nix::sys::eventfd::EventFd;
 use serde::{Deserialize, Serialize};
 
-use super::{Home, Parcel};
+use super::{Home, Parcel, arc};
 use crate::job::{AttemptId, Handover, Time};
 use crate::schedule::BatchLoad;
 use crate::wire::courier::News;
@@ -41,13 +41,26 @@ pub enum Instruction {
     Wanted(bool),
 }
 
-enum Message {
+pub(super) enum Message {
     Instructions(Vec<Instruction>),
     /// A lane's errand is over, and this takes in its result.
     Back(lanes::Lane, Box<dyn FnOnce(&mut Desk) + Send>),
+    /// The same for a queue of another site.
+    Answered(Box<dyn FnOnce(&mut arc::Desk) + Send>),
     /// A record has been written. With no token, any may have been.
     Written(Option<String>),
     Stop,
+}
+
+/// What a courier's thread keeps going: one that runs commands, or one that speaks to another site.
+pub(super) trait Clerk: Send {
+    fn take(&mut self, message: Message);
+    /// Draws the consequences of all that has been learned, and begins the errands that are due.
+    fn work(&mut self);
+    fn load(&self) -> BatchLoad;
+    /// The window comes first, so that the manager never acts on an answer without it.
+    fn take_news(&mut self) -> Vec<News>;
+    fn next_wake(&self) -> Option<Instant>;
 }
 
 pub struct Courier {
@@ -63,7 +76,11 @@ impl Courier {
     pub fn start(home: Home, waker: Arc<EventFd>) -> Result<Courier> {
         let ((inbox, messages), (tell, news)) = (mpsc::channel(), mpsc::channel());
         let load = Arc::new(Mutex::new(BatchLoad::idle(&home.queue)));
-        let (mut desk, shown) = (Desk::new(home, inbox.clone()), load.clone());
+        let mut desk: Box<dyn Clerk> = match home.queue.is_arc() {
+            true => Box::new(arc::Desk::new(home, inbox.clone())),
+            false => Box::new(Desk::new(home, inbox.clone())),
+        };
+        let shown = load.clone();
         let serve = move || {
             loop {
                 desk.work();
@@ -78,10 +95,8 @@ impl Courier {
                 };
                 for message in first.into_iter().chain(messages.try_iter()) {
                     match message {
-                        Message::Instructions(all) => all.into_iter().for_each(|it| desk.obey(it)),
-                        Message::Back(lane, take_in) => desk.take_back(lane, take_in),
-                        Message::Written(token) => desk.note_writing(token),
                         Message::Stop => return,
+                        message => desk.take(message),
                     }
                 }
             }

@@ -39,26 +39,26 @@ impl Request<'_> {
     }
 
     /// Its cores, rounded up so that each process has as many.
-    pub(super) fn slots(&self) -> u32 {
+    pub fn slots(&self) -> u32 {
         self.tasks().saturating_mul(self.cores_per_task())
     }
 
     /// How many nodes it has, unless the system chooses.
-    pub(super) fn hosts(&self) -> Option<u32> {
+    pub fn hosts(&self) -> Option<u32> {
         self.nodes.filter(|nodes| *nodes > 0).or((self.tasks() == 1).then_some(1))
     }
 
     /// Only Slurm can be asked for all of a node's memory. Elsewhere the job takes the node.
-    pub(super) fn takes_whole_nodes(&self) -> bool {
+    pub fn takes_whole_nodes(&self) -> bool {
         self.exclusive || self.memory_mb == Some(0)
     }
 
     /// Each one's share of the memory, if it asks for an amount.
-    pub(super) fn memory_over(&self, sharers: u32) -> Option<u64> {
+    pub fn memory_over(&self, sharers: u32) -> Option<u64> {
         self.memory_mb.filter(|size| *size > 0).map(|size| size.div_ceil(sharers.into()))
     }
 
-    pub(super) fn time_limit_s(&self) -> Option<u64> {
+    pub fn time_limit_s(&self) -> Option<u64> {
         self.wall_time_s.filter(|seconds| *seconds > 0)
     }
 

@@ -168,11 +168,11 @@ pub trait System: Send + Sync {
     }
 }
 
-/// None for a queue that has no batch system.
+/// None for a queue that has no batch system's commands.
 pub fn of(queue: &Queue) -> Option<Box<dyn System>> {
     let queue = queue.clone();
     Some(match queue.backend {
-        Backend::Local | Backend::Pilot => return None,
+        Backend::Local | Backend::Pilot | Backend::Arc => return None,
         Backend::Slurm => Box::new(slurm::Slurm(queue)),
         Backend::GridEngine => Box::new(gridengine::GridEngine(queue)),
         Backend::Pbs => Box::new(pbs::Pbs::Professional),

@@ -210,7 +210,7 @@ impl Tracked {
                 || (is_gone && !history_lags)
                 || self.ended.is_some_and(|at| now >= at + VERDICT_PATIENCE);
             return match () {
-                _ if is_settled => Need::End(self.judge(rules, Some(outcome))),
+                _ if is_settled => Need::End(self.judge(rules.title, Some(outcome))),
                 _ if may_inquire && is_unexplained => Need::Inquire,
                 _ => Need::Scan,
             };
@@ -254,7 +254,7 @@ impl Tracked {
             let has_waited = self.looked.is_some_and(|looked| looked >= left + rules.file_delay);
             return match () {
                 _ if was_killed || (has_waited && !history_lags) => {
-                    Need::End(self.judge(rules, None))
+                    Need::End(self.judge(rules.title, None))
                 }
                 _ if !has_waited && now >= left + rules.file_delay => Need::Look,
                 _ => Need::Scan,
@@ -303,8 +303,8 @@ impl Tracked {
                     "{title} did not start it{words}{log}; can its nodes write to the queue's directory?"
                 ),
             )),
-            (Some(Ending::NodeLost), _) => Need::Resubmit(self.judge(rules, None)),
-            (Some(_), _) => Need::End(self.judge(rules, None)),
+            (Some(Ending::NodeLost), _) => Need::Resubmit(self.judge(rules.title, None)),
+            (Some(_), _) => Need::End(self.judge(rules.title, None)),
             (None, _) if self.saw_outage || rules.lists_ended_jobs => {
                 Need::Resubmit(failure(Cause::Batch, format!("{title} lost it before it began")))
             }
@@ -316,11 +316,11 @@ impl Tracked {
     }
 
     /// Weighs the system's word against the wrapper's, if that has had its say.
-    fn judge(&self, rules: &Rules, recorded: Option<Outcome>) -> Outcome {
+    pub fn judge(&self, title: &str, recorded: Option<Outcome>) -> Outcome {
         if let Some(outcome) = recorded.clone().filter(|_| !self.record.may_have_been_stopped()) {
             return outcome;
         }
-        let (title, words) = (rules.title, self.words());
+        let words = self.words();
         let (cause, message) = match (self.ending(), &self.condemned) {
             _ if self.wish == Some(Control::Cancel) => (Cause::Cancelled, "cancelled".into()),
             (_, Some(why)) => (Cause::Batch, why.clone()),

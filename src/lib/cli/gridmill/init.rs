@@ -77,7 +77,7 @@ pub fn init(path: &Path, options: Options, console: &mut Console) -> Result<()> 
         return Ok(());
     };
     ensure!(
-        !matches!(chosen, Backend::Local | Backend::Script),
+        !matches!(chosen, Backend::Local | Backend::Script | Backend::Arc),
         "a queue with backend \"{chosen}\" is written by hand; see gridmill.toml(5)"
     );
     if !others.is_empty() {

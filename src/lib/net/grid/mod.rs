@@ -6,7 +6,7 @@ mod directory;
 mod names;
 mod path;
 mod policy;
-pub(super) mod proxy;
+pub mod proxy;
 mod rules;
 #[cfg(test)]
 mod tests;

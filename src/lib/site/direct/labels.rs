@@ -146,6 +146,12 @@ fn admit(
     }
     let is_kept_apart = tenancy.filters || tenancy.bars_others;
     let takes_node = job.exclusive == Exclusive::Node;
+    // Whether a CE heeds a request for whole nodes is not known here.
+    ensure!(
+        !queue.is_arc() || !is_kept_apart,
+        "ARC cannot be relied on to keep a node to one {}; use another queue",
+        if tenancy.filters { "label" } else { "user" }
+    );
     if queue.backend != Backend::Slurm {
         ensure!(
             takes_node || !is_kept_apart,

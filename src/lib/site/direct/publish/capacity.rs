@@ -76,7 +76,7 @@ impl Sizes<'_> {
         let known =
             self.config.queue.iter().filter_map(|(name, it)| Some((it, self.of(name).ok()??)));
         let distinct = known.unique_by(|(it, _)| {
-            (it.backend.to_string(), &it.ssh, &it.setup, &it.scripts, &it.partition)
+            (it.backend.to_string(), &it.ssh, &it.url, &it.setup, &it.scripts, &it.partition)
         });
         distinct.fold((0, 0), |sum, (_, it)| (sum.0 + it.cores, sum.1 + it.free_cores))
     }
@@ -86,6 +86,8 @@ impl Sizes<'_> {
         for (name, queue) in self.config.queue.iter().filter(|it| it.1.is_batch()) {
             // Without the account.
             let host = queue.ssh.as_ref().and_then(|it| it.rsplit('@').next()).map(String::from);
+            let host =
+                host.or_else(|| queue.url.as_ref()?.split(['/', '#']).nth(2).map(String::from));
             let backend = queue.backend.to_string();
             let system = systems.entry((backend.clone(), host.clone(), &queue.setup));
             let system = system.or_insert(BatchSystem { backend, host, ..BatchSystem::default() });
