@@ -6,6 +6,7 @@ mod support;
 
 mod accounting;
 mod api;
+mod arc_backend;
 mod arc_rest;
 mod arrays;
 mod authorisation;
