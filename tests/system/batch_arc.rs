@@ -109,13 +109,14 @@ fn each_user_of_a_shared_site_has_their_own_credential() {
     let far = Site::with_gateway("", "");
     let [ann, bob] = ["ann", "bob"].map(|name| far.token(name));
     let site = Estate::start(&format!(
-        "default_queue = 'q'\n[queue.q]\nbackend = 'arc'\nurl = 'https://{}'\ntoken_file = '~/token'",
+        "default_queue = 'q'\n[queue.q]\nbackend = 'arc'\nurl = 'https://{}'\ntoken_file = '../$USER/token'",
         ann.split_once('@').unwrap().1
     ));
     let [first, second, _] = site.people();
     let waiting = second.ok("submit -o out echo second");
     site.await_reason(&waiting, "token_file cannot be used");
-    first.ok(&format!("echo '{ann}' >token; submit --wait -o out echo first"));
+    let done = first.ok(&format!("echo '{ann}' >token; submit -o out echo first"));
+    assert_eq!(site.await_end(&done)["state"], "finished");
     second.ok(&format!("echo '{bob}' >token"));
     assert_eq!(site.await_end(&waiting)["state"], "finished");
     for (user, said) in [(first, "first"), (second, "second")] {
