@@ -77,7 +77,9 @@ fn far_away(runtime: &tokio::runtime::Runtime, gateway: SocketAddr) -> SocketAdd
 /// A site whose port stays the same, and the address by which pilots reach it from afar.
 fn distant_site(runtime: &tokio::runtime::Runtime) -> (Site, String) {
     let gateway = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let site = Site::with_config(&format!("default_queue = 'p'\n[gateway]\nlisten = '{gateway}'\n[queue.p]\nbackend = 'pilot'"));
+    let site = Site::with_config(&format!(
+        "default_queue = 'p'\n[gateway]\nlisten = '{gateway}'\n[queue.p]\nbackend = 'pilot'"
+    ));
     site.ok("gridmill start");
     let far = far_away(runtime, gateway).to_string();
     let address = site.token("--pilot crew").replace(&gateway.to_string(), &far);
@@ -91,12 +93,24 @@ fn submit_separate(site: &Site, count: usize, fields: &str) {
 
 fn keeps_slots_busy(runtime: &tokio::runtime::Runtime) -> bool {
     let (site, address) = distant_site(runtime);
-    submit_separate(&site, 8 * 30, r#""executable":"/bin/sh","arguments":["-c","echo begun; exec sleep 1"]"#);
+    submit_separate(
+        &site,
+        8 * 30,
+        r#""executable":"/bin/sh","arguments":["-c","echo begun; exec sleep 1"]"#,
+    );
     let _worker = site.spawn_pilot("far", &address, "--cores 8");
     site.ok("gm-wait --all");
     let jobs = site.json("show --json $(seq 240)");
-    let times = |key: &str| Vec::from_iter(jobs.iter().map(|it| it[key].as_str().unwrap().parse::<jiff::Timestamp>().unwrap()));
-    let span = times("ended").iter().max().unwrap().duration_since(*times("started").iter().min().unwrap());
+    let times = |key: &str| {
+        Vec::from_iter(
+            jobs.iter().map(|it| it[key].as_str().unwrap().parse::<jiff::Timestamp>().unwrap()),
+        )
+    };
+    let span = times("ended")
+        .iter()
+        .max()
+        .unwrap()
+        .duration_since(*times("started").iter().min().unwrap());
     let used: f64 = jobs.iter().map(|it| it["usage"]["wall_ms"].as_f64().unwrap() / 1000.0).sum();
     let share = 100.0 * used / (8.0 * span.as_secs_f64());
     verdict("a real worker's slots are busy", format!("{share:.1} %"), share >= 95.0)
@@ -135,7 +149,9 @@ fn scales(runtime: &tokio::runtime::Runtime, as_array: bool) -> bool {
         }
         began.elapsed().as_secs_f64()
     };
-    let _pilots = site.spawn(&format!("gm-worker --connect '{address}' --simulate {PILOTS} --cores {CORES} >counts"));
+    let _pilots = site.spawn(&format!(
+        "gm-worker --connect '{address}' --simulate {PILOTS} --cores {CORES} >counts"
+    ));
     let took = seconds_until(&|it| it[0] == PILOTS);
     let mut is_met = verdict("  2,500 pilots register", format!("{took:.1} s"), took <= 15.0);
 
@@ -152,12 +168,20 @@ fn scales(runtime: &tokio::runtime::Runtime, as_array: bool) -> bool {
     checkpoints.dedup();
     let ended = (after[2] - before[2]) as f64 / seconds;
     let rate = ended.min(ended + (after[1] - before[1]) as f64 / seconds);
-    let figure = format!("{rate:.0}/s over {} checkpoints, with {} running", checkpoints.len() - 1, after[1]);
+    let figure = format!(
+        "{rate:.0}/s over {} checkpoints, with {} running",
+        checkpoints.len() - 1,
+        after[1]
+    );
     is_met &= verdict("  jobs start and end", figure, rate >= 1000.0 && checkpoints.len() > 2);
     let (manager, waiting) = (site.manager_pid().unwrap(), JOBS as i64 - after[1] - after[2]);
     let [own, gateway] = [manager, site.gateway_pid()].map(peak_mb);
     let figure = format!("{own} + {gateway} MB, with {waiting} waiting");
-    is_met &= verdict("  the manager's and the gateway's peaks", figure, own + gateway < 1000 && waiting >= 400_000);
+    is_met &= verdict(
+        "  the manager's and the gateway's peaks",
+        figure,
+        own + gateway < 1000 && waiting >= 400_000,
+    );
 
     let (welcomed, began) = (counts()[3], Instant::now());
     signal(manager, Signal::SIGKILL);
@@ -177,7 +201,10 @@ fn beats_sbatch() -> bool {
     println!("300 jobs through sbatch: {theirs:.1}/s");
     let pilots = "[queue.p]\nbackend = 'pilot'\nvia = 'batch'\npilot_cores = 4\npilot_idle = '2s'";
     [true, false].into_iter().fold(true, |is_met, as_array| {
-        let site = Site::with_config(&format!("default_queue = 'p'\n[queue.batch]\n{}{pilots}", slurm.stanza()));
+        let site = Site::with_config(&format!(
+            "default_queue = 'p'\n[queue.batch]\n{}{pilots}",
+            slurm.stanza()
+        ));
         let began = Instant::now();
         match as_array {
             true => drop(site.ok("submit --array 1-5000 /bin/true")),
@@ -185,22 +212,32 @@ fn beats_sbatch() -> bool {
         }
         site.ok("gm-wait --all");
         let rate = 5000.0 / began.elapsed().as_secs_f64();
-        wait_until("the pilots have left", || site.ok("queue --user pilot:p --json").is_empty() && is_empty());
-        let what = format!("5,000 {} through pilots", if as_array { "tasks" } else { "separate jobs" });
-        is_met & verdict(&what, format!("{rate:.0}/s, {:.1} times that", rate / theirs), rate >= 10.0 * theirs)
+        wait_until("the pilots have left", || {
+            site.ok("queue --user pilot:p --json").is_empty() && is_empty()
+        });
+        let what =
+            format!("5,000 {} through pilots", if as_array { "tasks" } else { "separate jobs" });
+        is_met
+            & verdict(
+                &what,
+                format!("{rate:.0}/s, {:.1} times that", rate / theirs),
+                rate >= 10.0 * theirs,
+            )
     })
 }
 
 fn main() -> ExitCode {
     // Sites are made in the temporary directory, which may be memory.
     if !std::env::temp_dir().starts_with(bin_directory().parent().unwrap()) {
-        let (scratch, mut again) = (common::scratch(), Command::new(std::env::current_exe().unwrap()));
+        let (scratch, mut again) =
+            (common::scratch(), Command::new(std::env::current_exe().unwrap()));
         let status = again.args(std::env::args().skip(1)).env("TMPDIR", scratch.path()).status();
         return u8::from(!status.unwrap().success()).into();
     }
     let most = getrlimit(Resource::RLIMIT_NOFILE).unwrap().1;
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let parts: [(&str, &dyn Fn() -> bool); 4] = [
         ("slurm", &beats_sbatch),
         ("busy", &|| keeps_slots_busy(&runtime)),
@@ -208,6 +245,7 @@ fn main() -> ExitCode {
         ("separate", &|| scales(&runtime, false)),
     ];
     let words = common::words();
-    let wanted = parts.iter().filter(|it| words.is_empty() || words.iter().any(|word| word == it.0));
+    let wanted =
+        parts.iter().filter(|it| words.is_empty() || words.iter().any(|word| word == it.0));
     u8::from(wanted.filter(|it| !it.1()).count() > 0).into()
 }

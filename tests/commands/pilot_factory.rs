@@ -106,8 +106,8 @@ fn a_pilots_credential_serves_no_other_and_ends_with_it() {
     let site = site_with("\"local\"\nvalidate = 'true'");
     site.submit_gated("job", "");
     site.pid_of("job");
-    let address =
-        site.ok("cat control/blobs/* | tr '\\0' '\\n' | sed -n 's/^GRIDMILL_CONNECT=//p' | sort -u");
+    let address = site
+        .ok("cat control/blobs/* | tr '\\0' '\\n' | sed -n 's/^GRIDMILL_CONNECT=//p' | sort -u");
     site.fails(&format!("gm-worker --connect '{address}'"), 1, "another pilot's");
     site.fails(
         &format!("gm-worker --connect '{}'", address.replace("gmp.2.", "gmp.3.")),
@@ -117,6 +117,13 @@ fn a_pilots_credential_serves_no_other_and_ends_with_it() {
     site.open_gate("job", 0);
     wait_until("the pilot has gone", || pilots(&site, "").is_empty());
     site.fails(&format!("gm-worker --connect '{address}'"), 1, "expired");
+}
+
+#[test]
+fn a_job_that_must_be_kept_apart_gets_no_pilot_through_arc() {
+    let arc = "[queue.ce]\nbackend = 'arc'\nurl = 'https://127.0.0.1:1/arex'";
+    let site = Site::with_config(&format!("[queue.p]\nbackend = 'pilot'\nvia = 'ce'\n{arc}"));
+    site.fails("submit -p p --exclusive=user true", 1, "ARC cannot be relied on");
 }
 
 #[test]

@@ -285,7 +285,15 @@ impl Site {
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         let is_ours = |pid: &i32| {
             let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-            environment.split(|byte| *byte == 0).any(|variable| variable == mark.as_bytes())
+            // The factory's pilots have an environment of their own.
+            let is_here = || {
+                fs::read_link(format!("/proc/{pid}/cwd"))
+                    .is_ok_and(|it| it.starts_with(self.scratch.path()))
+            };
+            environment.split(|byte| *byte == 0).any(|variable| {
+                variable == mark.as_bytes()
+                    || variable.starts_with(b"GRIDMILL_CONNECT=") && is_here()
+            })
         };
         pids.filter(is_ours).collect()
     }

@@ -146,7 +146,9 @@ fn connect(given: Option<String>, pilot: Pilot, cgroup: Cgroup) -> Result<()> {
 impl super::Parse for Arguments {}
 
 pub fn run(arguments: Arguments, _: &mut Console) -> Result<()> {
-    if let (Some(count), Some(Some(address)), Some(cores)) = (arguments.simulate, &arguments.connect, arguments.pilot.cores) {
+    if let (Some(count), Some(Some(address)), Some(cores)) =
+        (arguments.simulate, &arguments.connect, arguments.pilot.cores)
+    {
         return crate::pilot::simulation::run(&address.parse()?, count, cores.get());
     }
     if let Some(address) = arguments.connect {

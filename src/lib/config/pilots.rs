@@ -66,6 +66,10 @@ impl Queue {
         fn of(noun: &str) -> impl Fn(u32) -> String {
             move |count| crate::job::counted(count, noun)
         }
+        ensure!(
+            !via.is_arc() || !(job.tenant.tenancy.filters || job.tenant.tenancy.bars_others),
+            "needs a host for its label or user alone, which ARC cannot be relied on to give"
+        );
         let cores =
             covering("pilot_cores", self.pilot_cores.map(u32::from), job.cores, of("core"))?;
         // Its other cores are to be of use to jobs like this one.

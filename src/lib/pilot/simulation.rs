@@ -44,8 +44,10 @@ pub fn run(address: &Address, count: u32, cores: u32) -> Result<()> {
     let token = address.token.as_ref().context("the address has no token")?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     for number in 0..count {
-        let (worker, host) = (uuid::Uuid::new_v4().simple().to_string(), format!("simulated{number}"));
-        let hello = Hello { worker, host, cores, memory_mb: 1 << 16, is_apart: true, ..Hello::default() };
+        let (worker, host) =
+            (uuid::Uuid::new_v4().simple().to_string(), format!("simulated{number}"));
+        let hello =
+            Hello { worker, host, cores, memory_mb: 1 << 16, is_apart: true, ..Hello::default() };
         let (running, results) = Default::default();
         let pilot = Pilot { hello, counts: counts.clone(), running, results, is_connected: false };
         runtime.spawn(pilot.live(dialer.clone(), token.clone()));
@@ -54,7 +56,8 @@ pub fn run(address: &Address, count: u32, cores: u32) -> Result<()> {
         loop {
             sleep(Duration::from_millis(250)).await;
             let Counts { connected, running, acknowledged, welcomed } = &*counts;
-            let all = [connected, running, acknowledged, welcomed].map(|it| it.load(Relaxed).to_string());
+            let all =
+                [connected, running, acknowledged, welcomed].map(|it| it.load(Relaxed).to_string());
             writeln!(std::io::stdout(), "{}", all.join(" "))?;
         }
     })
@@ -112,7 +115,9 @@ impl Pilot {
                 }
                 Heard::Said(ToPilot::Start(mut task)) => {
                     task.start.restore(&mut program);
-                    let last = program.as_ref().and_then(|it| it.arguments.last()?.to_string().parse::<u16>().ok());
+                    let last = program
+                        .as_ref()
+                        .and_then(|it| it.arguments.last()?.to_string().parse::<u16>().ok());
                     let share = 0.5 + f64::from(getrandom::u32()?) / f64::from(u32::MAX);
                     let length = Duration::from_secs(last.unwrap_or(0).into()).mul_f64(share);
                     self.running.insert((Instant::now() + length, task.start.attempt, sys::now()));
