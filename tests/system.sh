@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 packages=(
     bindfs cron fish git gridengine-client gridengine-exec gridengine-master hostname iproute2 mandoc
     mount munge openssh-client openssh-server passwd python3-venv slurm-wlm strace systemd time
-    procps util-linux zsh
+    nftables procps util-linux zsh
     busybox-static environment-modules
     chromium fonts-inter
     python3-dirq

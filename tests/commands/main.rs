@@ -36,6 +36,7 @@ mod manager;
 mod monitor;
 mod notices;
 mod own_files;
+mod pilot_links;
 mod pilot_workers;
 mod pool_crashes;
 mod pool_mishaps;

@@ -18,6 +18,7 @@ pub mod records;
 pub mod relay;
 pub mod rte;
 pub mod seaweed;
+pub mod slow_line;
 pub mod slurm;
 pub mod sshd;
 pub mod standin;

@@ -32,6 +32,7 @@ mod licence_corpus;
 mod manuals;
 mod monitor;
 mod mount;
+mod pilot_relays;
 mod pool;
 mod runtime_environments;
 mod s3;

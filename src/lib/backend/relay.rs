@@ -113,6 +113,7 @@ fn ship(session: &Session) -> Result<PathBuf> {
 
 /// Until it ends, which is an error, or the manager lets go.
 fn run(order: &RelayOrder, manager: &mut Channel) -> Result<()> {
+    files::make_private_dirs(&order.home.run)?;
     let session = Session::open(Arc::new(order.home.clone()))?;
     let program = match &order.worker {
         Some(own) => own.clone(),
@@ -130,8 +131,11 @@ fn run(order: &RelayOrder, manager: &mut Channel) -> Result<()> {
     errand::tie_to_this_thread(&mut command);
     let mut ssh = command.spawn().context("cannot run ssh")?;
     drop(command);
-    let line = session
-        .enter()
+    // A queue's `worker` is found as its pilots find it.
+    let path = session.login.iter().flat_map(|it| &it.1).find(|it| it.0 == "PATH");
+    let line = path.map_or_else(Code::default, |it| Code::new("PATH=").value(&it.1).then("; "));
+    let line = line
+        .code(&session.enter())
         .then(" && exec")
         .word(program)
         .word(format!("--serve-relay={}", port.unwrap_or(0)));

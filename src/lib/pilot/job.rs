@@ -22,8 +22,8 @@ use crate::wire::transfer::Stream;
 use crate::wire::worker::Start;
 
 const PRINT_INTERVAL: Duration = Duration::from_millis(500);
-/// How soon a renewed credential reaches the job.
-const RENEWAL_INTERVAL: Duration = Duration::from_secs(20);
+/// A credential is fetched again after as long as its job has run, and at least this often.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(60);
 
 pub enum Progress {
     /// With this node's paths.
@@ -175,13 +175,13 @@ pub async fn tend(
         tell(Progress::Failed(failure(Cause::Start, &error)));
         tails.clear();
     }
-    let mut renewed = Instant::now();
+    let (began, mut renewal) = (Instant::now(), Instant::now() + PRINT_INTERVAL);
     // What fails while it runs is tried again, and counts only at its end.
     while tokio::time::timeout(PRINT_INTERVAL, cues.recv()).await.is_err() {
         let _ = both(tails.iter_mut(), |it| it.send(requests, attempt)).await;
-        if let Some(path) = credential.as_ref().filter(|_| renewed.elapsed() >= RENEWAL_INTERVAL) {
+        if let Some(path) = credential.as_ref().filter(|_| Instant::now() >= renewal) {
             let _ = fetcher.credential(path).await;
-            renewed = Instant::now();
+            renewal = Instant::now() + began.elapsed().min(RENEWAL_INTERVAL);
         }
     }
     let streams = Vec::from_iter(tails.iter().map(|it| it.path.clone()));

@@ -24,12 +24,14 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const DEPUTY_LIFETIME: Duration = Duration::from_secs(60);
 const NO_GRANT: &str = "the site has not given that job to this pilot";
 
+/// How many requests an attempt has, and what tells that the last is done.
+type Turns = (usize, Option<oneshot::Receiver<()>>);
+
 #[derive(Default)]
 pub struct Clerks {
     offices: Mutex<HashMap<String, Arc<Office>>>,
-    /// For each attempt with requests: their count, and what tells that the last is done. It spans
-    /// links, so that a request from one that was lost cannot undo what its successor has written.
-    turns: Mutex<HashMap<AttemptId, (usize, Option<oneshot::Receiver<()>>)>>,
+    /// Across links, so that a request from a lost one cannot undo what its successor has written.
+    turns: Mutex<HashMap<AttemptId, Turns>>,
 }
 
 struct Office {

@@ -184,11 +184,16 @@ fn put(grant: &Grant, path: &Path, offset: u64, bytes: &[u8], mode: Option<u32>)
     let draft = format!(".arriving.{whose}.{}", grant.attempt.attempt);
     let (work, parent) =
         (directory(grant, grant.work.as_path())?, directory(grant, files::parent(path))?);
+    let end = offset.saturating_add(bytes.len() as u64);
+    let is_whole = || {
+        fs::symlink_metadata(path)
+            .is_ok_and(|it| it.len() == end || (mode.is_none() && it.len() > end))
+    };
     let fresh = if offset == 0 { OFlag::O_CREAT | OFlag::O_TRUNC } else { OFlag::empty() };
     let flags = OFlag::O_WRONLY | OFlag::O_NOFOLLOW | HARMLESS | fresh;
     let file = match openat(&work, &*draft, flags, Mode::S_IRUSR | Mode::S_IWUSR) {
-        // It is a repeat, and the file has its name already. A failed piece was told as such.
-        Err(Errno::ENOENT) if offset > 0 => return Ok(()),
+        // It is a repeat, and the file has its name already.
+        Err(Errno::ENOENT) if offset > 0 && is_whole() => return Ok(()),
         other => File::from(other?),
     };
     let written = file.write_all_at(bytes, offset).and_then(|()| {

@@ -68,6 +68,8 @@ struct Stream {
     uplink: Arc<Uplink>,
     token: Option<Arc<str>>,
     parts: Parts,
+    /// Its last whole message.
+    said: Instant,
     heard: Instant,
     allowance: f64,
     warnings: u32,
@@ -262,6 +264,7 @@ impl Connection {
             uplink,
             token,
             parts: Parts::default(),
+            said: Instant::now(),
             heard: Instant::now(),
             allowance: BURST,
             warnings: 0,
@@ -282,7 +285,7 @@ impl Connection {
         let refusal = |token: &Option<Arc<str>>| verdicts.get(token.as_ref()?)?.clone();
         refusal(&self.relay).map_or(Ok(()), Err)?;
         let ended = self.streams.iter().filter_map(|(number, stream)| {
-            let is_silent = stream.heard.elapsed() >= SILENCE;
+            let is_silent = stream.said.elapsed() >= SILENCE;
             let fault = refusal(&stream.token)
                 .or(is_silent.then(|| Closing::for_now("it has fallen silent")));
             (fault.is_some() || stream.link.is_closed()).then_some((*number, fault))
@@ -316,6 +319,7 @@ impl Stream {
         self.allowance -= (1 + frame.body.len() / USUAL_BYTES) as f64;
         ensure!(self.allowance > 0.0, "it floods the site with messages");
         let Some(message) = self.parts.add(&frame, MAX_MESSAGE_BYTES)? else { return Ok(()) };
+        self.said = self.heard;
         match &message {
             FromPilot::Ended(crate::wire::worker::Report { attempt, .. })
             | FromPilot::Returned(attempt) => {

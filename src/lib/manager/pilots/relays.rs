@@ -99,7 +99,7 @@ impl Keeper {
         let order = RelayOrder {
             home,
             name,
-            worker: config.queue(queue)?.worker.clone().map(Into::into),
+            worker: config.queue(queue)?.worker.clone(),
             upstream: Address { token: Some(token.clone()), ..gateway }.line(),
             gateway: reached,
         };
