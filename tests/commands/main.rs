@@ -40,6 +40,7 @@ mod notices;
 mod own_files;
 mod pilot_factory;
 mod pilot_leases;
+mod pilot_links;
 mod pilot_workers;
 mod pool_crashes;
 mod pool_mishaps;

@@ -33,6 +33,7 @@ mod manuals;
 mod monitor;
 mod mount;
 mod pilot_slurm;
+mod pilot_relays;
 mod pool;
 mod pool_network;
 mod remote_sites;
