@@ -160,12 +160,12 @@ fn scales(runtime: &tokio::runtime::Runtime, as_array: bool) -> bool {
     is_met &= verdict("  25,000 jobs run", format!("after {took:.1} s"), took < 90.0);
     seconds_until(&|it| it[2] > 5000);
     let (began, before, mut checkpoints) = (Instant::now(), counts(), vec![]);
-    while began.elapsed() < SUSTAINED {
+    while began.elapsed() < SUSTAINED || checkpoints.len() <= 2 && began.elapsed() < SUSTAINED * 2 {
         checkpoints.push(site.read("control/journal/checkpoint"));
+        checkpoints.dedup();
         std::thread::sleep(Duration::from_millis(100));
     }
     let (after, seconds) = (counts(), began.elapsed().as_secs_f64());
-    checkpoints.dedup();
     let ended = (after[2] - before[2]) as f64 / seconds;
     let rate = ended.min(ended + (after[1] - before[1]) as f64 / seconds);
     let figure = format!(

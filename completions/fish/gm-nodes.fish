@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_gm_nodes_global_optspecs
-    string join \n json v/verbose dir= site= h/help V/version
+    string join \n json factory v/verbose dir= site= h/help V/version
 end
 
 function __fish_gm_nodes_needs_command
@@ -27,6 +27,7 @@ end
 complete -c gm-nodes -n "__fish_gm_nodes_needs_command" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gm-nodes -n "__fish_gm_nodes_needs_command" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gm-nodes -n "__fish_gm_nodes_needs_command" -l json -d 'Print an object for each node'
+complete -c gm-nodes -n "__fish_gm_nodes_needs_command" -l factory -d 'List only the factory\'s decisions'
 complete -c gm-nodes -n "__fish_gm_nodes_needs_command" -s v -l verbose -d 'Add the worker\'s process id and the GPUs\' ids'
 complete -c gm-nodes -n "__fish_gm_nodes_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gm-nodes -n "__fish_gm_nodes_needs_command" -s V -l version -d 'Print version'
@@ -37,17 +38,20 @@ complete -c gm-nodes -n "__fish_gm_nodes_needs_command" -f -a "help" -d 'Print t
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand list" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand list" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand list" -l json -d 'Print an object for each node'
+complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand list" -l factory -d 'List only the factory\'s decisions'
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand list" -s v -l verbose -d 'Add the worker\'s process id and the GPUs\' ids'
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand list" -s h -l help -d 'Print help'
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand drain" -l reason -d 'Why, for the listing' -r
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand drain" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand drain" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand drain" -l json -d 'Print an object for each node'
+complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand drain" -l factory -d 'List only the factory\'s decisions'
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand drain" -s v -l verbose -d 'Add the worker\'s process id and the GPUs\' ids'
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand drain" -s h -l help -d 'Print help'
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand resume" -l dir -d 'The control directory [default: $GRIDMILL_DIR, or else $XDG_STATE_HOME/gridmill, or else the host\'s shared site]' -r -f -a "(__fish_complete_directories)"
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand resume" -l site -d 'Act at this site, which is a name from `gridmill connect` or an address; several with commas [default: $GRIDMILL_SITE, unless --dir is given]' -r
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand resume" -l json -d 'Print an object for each node'
+complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand resume" -l factory -d 'List only the factory\'s decisions'
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand resume" -s v -l verbose -d 'Add the worker\'s process id and the GPUs\' ids'
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand resume" -s h -l help -d 'Print help'
 complete -c gm-nodes -n "__fish_gm_nodes_using_subcommand help; and not __fish_seen_subcommand_from list drain resume help" -f -a "list" -d 'List the nodes; the default'

@@ -14,6 +14,7 @@ complete -c gm-worker -l cgroup -d '"auto", "off", or a delegated cgroup v2 dire
 complete -c gm-worker -l part -r
 complete -c gm-worker -l usher -r -F
 complete -c gm-worker -l serve-relay -d 'The relay that the manager starts over ssh, on this port' -r
+complete -c gm-worker -l simulate -d 'So many pilots that run nothing, for the benchmark' -r
 complete -c gm-worker -l apart -d 'This host does not see the submitters\' files. Jobs run in scratch directories, with this process\'s environment and what they export by name'
 complete -c gm-worker -l shepherd
 complete -c gm-worker -l shared

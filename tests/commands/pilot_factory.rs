@@ -114,9 +114,26 @@ fn a_pilots_credential_serves_no_other_and_ends_with_it() {
         1,
         "credential",
     );
+    site.fails(
+        &format!("gm-gateway relay --listen 127.0.0.1:0 '{address}'"),
+        1,
+        "token of its own",
+    );
     site.open_gate("job", 0);
     wait_until("the pilot has gone", || pilots(&site, "").is_empty());
     site.fails(&format!("gm-worker --connect '{address}'"), 1, "expired");
+}
+
+#[test]
+fn a_pilot_that_no_job_fits_counts_as_a_failure() {
+    let site = site_with("\"local\"\npilot_time = '1h'");
+    let slow = format!(
+        "#!/bin/sh\nexec {:?} --time 10m --idle 1s --connect\n",
+        bin_directory().join("gm-worker")
+    );
+    site.write_program("slow", slow);
+    site.ok(r#"sed -i "s|^worker = .*|worker = '$PWD/slow'|" control/gridmill.toml && submit -t 30m true"#);
+    await_decision(&site, "pilot 2 left without a job");
 }
 
 #[test]

@@ -75,14 +75,17 @@ impl Raw {
 
     #[track_caller]
     fn greet(&mut self, stream: u32, address: &str) {
+        self.hello(stream, address, &uuid::Uuid::new_v4().simple().to_string(), 1, None);
+        assert!(self.expect(stream, SAY).contains("welcome"));
+    }
+
+    fn hello(&mut self, stream: u32, address: &str, worker: &str, call: u64, lease_s: Option<u64>) {
         self.send(stream, OPEN, &opening(1, address));
-        let worker = uuid::Uuid::new_v4().simple().to_string();
         let hello = json!({
-            "worker": worker, "host": "raw", "cores": 1, "memory_mb": 1, "gpus": [], "is_apart": true, "ahead": 0,
+            "worker": worker, "call": call, "lease_s": lease_s, "host": "raw", "cores": 1, "memory_mb": 1, "gpus": [], "is_apart": true, "ahead": 0,
             "clock": "2026-01-01T00:00:00Z", "is_leaving": true, "running": [], "results": [],
         });
         self.say(stream, json!({ "hello": hello }));
-        assert!(self.expect(stream, SAY).contains("welcome"));
     }
 }
 
@@ -116,23 +119,18 @@ fn a_wrong_revoked_or_expired_credential_is_refused_and_its_jobs_end() {
 }
 
 #[test]
-fn the_credential_of_a_factorys_pilot_serves_no_other() {
+fn a_late_hello_undoes_no_newer_one_and_no_pilot_chooses_a_longer_lease() {
     let site = Site::with_pilot_queue("");
-    let (saved, bin) = (site.path("saved"), crate::support::bin_directory());
-    let script = format!(
-        "#!/bin/sh\necho \"$GRIDMILL_CONNECT\" >{saved:?}\nexec {bin:?}/gm-worker \"$@\"\n"
-    );
-    site.write_program("worker", script);
-    let keys = format!("via = 'local'\npilot_idle = '1s'\nworker = {:?}\n", site.path("worker"));
-    site.configure(&(site.read("control/gridmill.toml") + &keys));
-    site.ok("gridmill reload");
-    let id = site.submit_gated("job", "");
-    site.pid_of("job");
-    site.fails("gm-worker --connect $(cat saved)", 1, "its credential is another pilot's");
-    site.fails("gm-gateway relay --listen 127.0.0.1:0 $(cat saved)", 1, "token of its own");
-    site.open_gate("job", 0);
-    site.ok(&format!("gm-wait {id} 2"));
-    site.fails("gm-worker --connect $(cat saved)", 1, "its credential has expired");
+    let address = site.token("--pilot w");
+    let [mut newer, mut late, mut greedy] = [(); 3].map(|()| Raw::connect(&site));
+    newer.hello(0, &address, "same", 2, None);
+    assert!(newer.expect(0, SAY).contains("welcome"));
+    late.hello(0, &address, "same", 1, None);
+    late.expect(0, CLOSE);
+    newer.say(0, json!({ "beat": 7 }));
+    assert!(newer.expect(0, SAY).contains("beat"));
+    greedy.hello(0, &address, "other", 1, Some(86400));
+    assert!(greedy.expect(0, CLOSE).contains("its lease is longer"));
 }
 
 #[test]

@@ -233,6 +233,27 @@ fn an_unfit_node_says_why_and_never_calls() {
 }
 
 #[test]
+fn a_pilot_that_loses_its_scratch_space_leaves_before_it_costs_a_job() {
+    let site = Site::with_pilot_queue("");
+    let mut broken = site.start_pilot("w", "--apart");
+    let id = site.ok("rm -r w && touch w && submit true");
+    assert!(!broken.await_exit().success() && site.read("w.log").contains("unfit for jobs"));
+    let _sound = site.start_pilot("next", "");
+    site.ok(&format!("gm-wait {id}"));
+}
+
+#[test]
+fn a_job_dies_with_a_worker_and_a_shepherd_that_are_killed_together() {
+    let site = Site::with_pilot_queue("");
+    let pilot = site.start_pilot("w", "");
+    site.submit_gated("job", "");
+    let job = site.pid_of("job");
+    let shepherd = site.ok(&format!("sed -n 's/^PPid:.//p' /proc/{job}/status")).parse().unwrap();
+    crate::support::kill_together(&[pilot.pid(), shepherd]);
+    wait_until("the job has gone", || !is_alive(job));
+}
+
+#[test]
 fn a_pilot_that_must_go_hands_its_jobs_back_and_one_that_hangs_loses_them() {
     let site = Site::with_pilot_queue("lease = '3s'\nlease_grace = '1h'");
     assert!(site.start_pilot("brief", "--time 2s").await_exit().success());

@@ -9,6 +9,8 @@ use crate::job::Shape;
 use crate::job::units::show_seconds;
 
 const TIME_S: u64 = 4 * 3600;
+/// For a pilot that is sized to a long job, and must first validate its node.
+const SLACK_S: u64 = 15 * 60;
 /// Of a pilot's time, for starting and for sending its last job's files home.
 pub const PILOT_MARGIN_S: u64 = 20;
 
@@ -85,6 +87,8 @@ impl Queue {
         let time_s =
             covering("pilot_time", self.pilot_time.map(|it| it.0), needed_s, show_seconds)?;
         let usual_s = self.pilot_time.map_or(limit_s.unwrap_or(TIME_S), |it| it.0);
+        let roomy_s = time_s.saturating_add(SLACK_S).min(limit_s.unwrap_or(u64::MAX));
+        let time_s = if self.pilot_time.is_none() { time_s.max(roomy_s) } else { time_s };
         let pilot = Shape {
             cores,
             memory_mb: Some(memory)

@@ -19,8 +19,10 @@ use crate::sys::lock::Lock;
 
 pub const ALL_JOBS: RangeInclusive<u64> = 0..=u64::MAX;
 
-/// How many shards an update holds in memory.
-const SHARDS_AT_ONCE: usize = 8;
+/// How many shards an update holds in memory. New jobs fill one after another, while the jobs that
+/// run at once are spread over many, and each transaction may touch them all.
+const NEW_SHARDS_AT_ONCE: usize = 8;
+const SHARDS_AT_ONCE: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
@@ -150,7 +152,9 @@ impl View {
         let (control, jobs) = (self.control.clone(), self.jobs.clone());
         self.lost_records += control.read_journal(self.position, to, &jobs, |record| {
             let Some(change) = record.change() else { return Ok(()) };
-            if self.role == Role::Writer && self.groups.len() > SHARDS_AT_ONCE {
+            let is_new = matches!(change.event, Event::Submitted(_));
+            let most = if is_new { NEW_SHARDS_AT_ONCE } else { SHARDS_AT_ONCE };
+            if self.role == Role::Writer && self.groups.len() > most {
                 self.save()?;
             }
             let mut new = None;

@@ -77,6 +77,15 @@ impl Faults {
 }
 
 impl Control {
+    /// Brings the files that starting these jobs needs into the kernel's cache.
+    pub fn warm(&self, jobs: std::ops::Range<u64>) {
+        for job in jobs {
+            let file = std::fs::File::open(self.description_path(job));
+            let _ = file.and_then(|mut it| std::io::Read::read(&mut it, &mut [0]));
+            let _ = self.job_directory(job).join("status").metadata();
+        }
+    }
+
     pub(super) fn description_path(&self, job: u64) -> PathBuf {
         self.job_directory(job).join("description")
     }

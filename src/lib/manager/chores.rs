@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::eventfd::EventFd;
@@ -17,6 +17,7 @@ use crate::sys::{files, wait};
 /// How long the scribe gathers records when nobody waits for their files.
 const SCRIBE_DELAY: Duration = Duration::from_millis(25);
 const INDEX_DELAY: Duration = Duration::from_millis(100);
+const LONGEST_INDEX_REST: Duration = Duration::from_millis(400);
 const RETRY: Duration = Duration::from_secs(1);
 pub(super) const SLOW_TIMER: Duration = Duration::from_secs(60);
 
@@ -101,7 +102,12 @@ impl Chores {
         let applied = Arc::new(AtomicU64::new(0));
         let own = control.clone();
         let indexer = Bell::serve("indexer", INDEX_DELAY, SLOW_TIMER, move |_| {
-            own.keep_up().inspect(|()| crate::sys::process::return_free_memory())
+            let began = Instant::now();
+            own.keep_up()?;
+            crate::sys::process::return_free_memory();
+            // An update costs what the shards do that it touches, however little each has changed.
+            std::thread::sleep((began.elapsed() * 2).min(LONGEST_INDEX_REST));
+            Ok(())
         })?;
         let (mut scribe, reached, wake, index) =
             (Scribe::new(control), applied.clone(), waker.clone(), indexer.clone());

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 
+use super::read_ahead::ReadAhead;
 use crate::backend::{self, Away, Parcel};
 use crate::config::Queue;
 use crate::control::Control;
@@ -59,6 +60,7 @@ pub struct Launcher {
     fresh: HashMap<u64, Accepted>,
     arrays: HashMap<u64, Arc<Prepared>>,
     environment: Option<(Digest, Vec<u8>)>,
+    read_ahead: ReadAhead,
 }
 
 fn variable(name: &str, value: impl AsRef<[u8]>) -> Bytes {
@@ -87,6 +89,7 @@ impl Launcher {
             fresh,
             arrays,
             environment,
+            read_ahead: ReadAhead::default(),
         }
     }
 
@@ -326,8 +329,13 @@ impl Launcher {
     }
 
     fn prepare(&mut self, job: u64) -> Result<Prepared> {
-        let mut accepted =
-            self.fresh.remove(&job).map_or_else(|| self.control.read_accepted(job), Ok)?;
+        let mut accepted = match self.fresh.remove(&job) {
+            Some(accepted) => accepted,
+            None => {
+                self.read_ahead.follow(job, &self.control);
+                self.control.read_accepted(job)?
+            }
+        };
         let script = accepted.description.script.take();
         let description = &accepted.description;
         let work_directory = self.control.work_directory(job, &accepted.user);

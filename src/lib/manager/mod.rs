@@ -18,6 +18,7 @@ mod link;
 mod local;
 mod pilots;
 mod post;
+mod read_ahead;
 mod recall;
 
 use std::net::TcpListener;

@@ -92,7 +92,10 @@ struct Agent {
     born: Duration,
     /// When it last had a job, and one with a process.
     busy: [Duration; 2],
+    /// It takes no more jobs.
     is_leaving: bool,
+    /// It has ended those that it had.
+    has_stopped: bool,
     has_left: bool,
     /// When it leaves whatever the site says.
     last_moment: Option<Instant>,
@@ -148,6 +151,7 @@ pub fn run(options: Options) -> Result<()> {
         born,
         busy: [born; 2],
         is_leaving: false,
+        has_stopped: false,
         has_left: false,
         last_moment: None,
         options,
@@ -158,6 +162,7 @@ pub fn run(options: Options) -> Result<()> {
             break ended;
         }
     };
+    let ended = ended.and(agent.line.unfitness.take().map_or(Ok(()), |it| Err(anyhow!(it))));
     // A shepherd whose worker has gone kills its job.
     agent.line.slots.dismiss();
     drop(agent);
@@ -303,6 +308,7 @@ impl Agent {
         self.line.told.clear();
         let hello = Hello {
             worker: self.id.clone(),
+            call: self.serial,
             host: spec.name.clone(),
             queue: self.options.queue.clone(),
             cores: spec.cores,
@@ -393,11 +399,17 @@ impl Agent {
         }
     }
 
-    fn leave(&mut self, why: &str) {
+    fn retire(&mut self, why: &str) {
         if !std::mem::replace(&mut self.is_leaving, true) {
             log::info!("leaving: {why}");
             self.line.told.push(FromPilot::Leaving);
             self.line.return_waiting(|_| true);
+        }
+    }
+
+    fn leave(&mut self, why: &str) {
+        self.retire(why);
+        if !std::mem::replace(&mut self.has_stopped, true) {
             self.line.lose_unbegun("its worker was told to stop");
             self.line.slots.stop_all();
         }
@@ -423,6 +435,9 @@ impl Agent {
             if self.is_welcome && now.saturating_sub(self.busy[0]) >= idle {
                 self.leave(&format!("it has had no job for {}", show_seconds(idle.as_secs())));
             }
+        }
+        if let Some(fault) = self.line.unfitness.clone() {
+            self.retire(&fault);
         }
         if self.ends.is_some_and(|it| now + self.last_orders() >= it) {
             self.leave("its time is up");

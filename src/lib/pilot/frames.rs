@@ -138,6 +138,10 @@ fn decode<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
 pub struct Parts(Vec<u8>);
 
 impl Parts {
+    pub fn held(&self) -> usize {
+        self.0.len()
+    }
+
     /// Takes a `More` or a `Say`.
     pub fn add<T: DeserializeOwned>(&mut self, frame: &Frame, limit: usize) -> Result<Option<T>> {
         let fits = self.0.len() + frame.body.len() <= limit;

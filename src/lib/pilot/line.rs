@@ -22,6 +22,7 @@ use crate::worker::{News, Slots, Sweeper};
 const AFTER_CANCEL: Duration = Duration::from_secs(60);
 const CUT_SHORT: Duration = Duration::from_secs(2);
 const HIRING_RETRY: Duration = Duration::from_secs(1);
+const MAX_MISHAPS: u32 = 3;
 const MAX_WORDS: usize = 1000;
 
 enum Stage {
@@ -97,6 +98,10 @@ pub struct Line {
     /// For the site, in order.
     pub told: Vec<FromPilot>,
     retry: Option<Instant>,
+    /// How many jobs in a row this node could not make ready.
+    mishaps: u32,
+    /// Why it should be given no more, since it would use up their requeues.
+    pub unfitness: Option<String>,
 }
 
 impl Line {
@@ -187,8 +192,13 @@ impl Line {
             return;
         };
         match progress {
-            Progress::Ready(start) => job.stage = Stage::Ready(start),
+            Progress::Ready(start) => (job.stage, self.mishaps) = (Stage::Ready(start), 0),
             Progress::Failed(outcome) => {
+                self.mishaps += u32::from(outcome.cause == Some(Cause::NodeLost));
+                if self.mishaps >= MAX_MISHAPS {
+                    let why = outcome.message.as_deref().unwrap_or_default();
+                    self.unfitness.get_or_insert(format!("this node is unfit for jobs: {why}"));
+                }
                 job.fate.get_or_insert(outcome);
                 self.slots.control(attempt, Control::Cancel);
             }

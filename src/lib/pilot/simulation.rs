@@ -81,6 +81,7 @@ impl Pilot {
 
     async fn converse(&mut self, dialer: &Dialer, token: &str) -> Result<()> {
         let mut link = dialer.call(token).await?;
+        self.hello.call += 1;
         link.say(&FromPilot::Hello(Box::new(Hello {
             clock: sys::now(),
             running: self.running.iter().map(|it| Begun { attempt: it.1, started: it.2 }).collect(),

@@ -36,6 +36,14 @@ fn cores_taken<'a>(shape: &Shape, nodes: impl Iterator<Item = &'a NodeSpec>) -> 
 }
 
 impl User {
+    pub fn room_for(&self, shape: &Shape) -> u32 {
+        let left = |limit: u32, used: u64| u64::from(limit).saturating_sub(used) as u32;
+        let by_jobs = self.limits.max_running.map(|it| left(it, self.meter.jobs));
+        let by_cores =
+            self.limits.max_running_cores.map(|it| left(it, self.meter.cores) / shape.cores.max(1));
+        by_jobs.into_iter().chain(by_cores).min().unwrap_or(u32::MAX)
+    }
+
     pub fn is_past_a_limit(&self) -> bool {
         let is_past = |count, limit: Option<u32>| limit.is_some_and(|it| count > u64::from(it));
         is_past(self.meter.jobs, self.limits.max_running)

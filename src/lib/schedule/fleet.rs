@@ -61,6 +61,8 @@ pub struct Unplaced {
     pub lot: Option<Lot>,
     /// The first of them.
     pub jobs: Vec<u64>,
+    /// How many more their owner's limits allow.
+    pub most: u32,
 }
 
 pub fn is_pilot(node: NodeIndex) -> bool {
@@ -255,6 +257,10 @@ impl Scheduler {
             shape: group.shape,
             lot: group.lot,
             jobs: jobs.take(each).collect(),
+            most: self
+                .shares
+                .as_ref()
+                .map_or(u32::MAX, |it| it.user_of(group.party).room_for(&group.shape)),
         });
         unplaced.collect()
     }

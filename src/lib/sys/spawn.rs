@@ -25,6 +25,8 @@ const STACK_WORDS: usize = 4096;
 pub struct Spawner {
     /// In words, for the alignment that a stack needs.
     stack: Vec<u128>,
+    /// Its children are killed when this process dies.
+    pub is_fatal: bool,
     is_deputed: bool,
 }
 
@@ -34,6 +36,7 @@ struct Child<'a> {
     environment: Vec<*const c_char>,
     streams: [c_int; 3],
     no_signals: SigSet,
+    is_mortal: bool,
     is_deputed: bool,
     /// Set by the child, in the memory that it shares, if it cannot exec.
     error: c_int,
@@ -46,7 +49,7 @@ impl Spawner {
             // SAFETY: no handler is installed. The few that cannot be changed only fail.
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
-        Spawner { stack: vec![0; STACK_WORDS], is_deputed: getuid() != geteuid() }
+        Spawner { stack: vec![0; STACK_WORDS], is_fatal: false, is_deputed: getuid() != geteuid() }
     }
 
     /// Runs a program in a process group of its own, with no signal blocked. A file that the
@@ -84,6 +87,7 @@ impl Spawner {
             environment: pointers(environment),
             streams: streams.map(AsRawFd::as_raw_fd),
             no_signals: SigSet::empty(),
+            is_mortal: self.is_fatal,
             is_deputed: self.is_deputed,
             error: 0,
         };
@@ -112,6 +116,7 @@ extern "C" fn become_program(child: *mut c_void) -> c_int {
         let user = libc::geteuid();
         let ready = (!child.is_deputed
             || libc::syscall(libc::SYS_setresuid, user, user, user) == 0)
+            && (!child.is_mortal || libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) == 0)
             && libc::setpgid(0, 0) == 0
             && libc::dup2(stdin, 0) >= 0
             && libc::dup2(stdout, 1) >= 0

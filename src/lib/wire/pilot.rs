@@ -22,6 +22,8 @@ pub const RELAY_GREETING: &str = "gridmill relay at ";
 pub struct Hello {
     /// Up to 32 letters and digits, which differ for every worker process that there has ever been.
     pub worker: String,
+    /// It rises, so that a `Hello` that was held up on an abandoned link cannot undo a later one.
+    pub call: u64,
     pub host: String,
     /// For one that is started by hand. With none, it serves the site's only pilot queue.
     pub queue: Option<String>,

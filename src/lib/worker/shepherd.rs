@@ -199,6 +199,8 @@ impl Shepherd {
             // Here and not in the worker, so that slots do not wait for each other's syncs.
             nix::unistd::fdatasync(io::stdout()).context("cannot record its start")?;
         }
+        // No later worker sweeps up after a pilot.
+        self.spawner.is_fatal = self.lease.is_some();
         let pid = execute(&mut self.spawner, start, program, streams.each_ref())?;
         Ok(Attempt::new(pid, program, memory_kills))
     }

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout_at;
 
 pub use clerks::serve_transfers;
@@ -41,6 +41,9 @@ const BURST: f64 = 100_000.0;
 const USUAL_BYTES: usize = 256;
 const MAX_WARNINGS: u32 = 100;
 const MAX_STREAMS: usize = 100_000;
+static STREAMS: Semaphore = Semaphore::const_new(MAX_STREAMS);
+/// The bytes that all streams' unfinished messages may have together.
+static UNFINISHED: Semaphore = Semaphore::const_new(256 << 20);
 /// Of refusals and closings in the log each second, since a flood must not fill the disk.
 const COMPLAINTS: u32 = 10;
 
@@ -67,7 +70,9 @@ struct Stream {
     number: u64,
     uplink: Arc<Uplink>,
     token: Option<Arc<str>>,
+    _place: SemaphorePermit<'static>,
     parts: Parts,
+    room_for_parts: Option<SemaphorePermit<'static>>,
     /// Its last whole message.
     said: Instant,
     heard: Instant,
@@ -244,9 +249,8 @@ impl Connection {
         let credential = frame.credential().map_err(Closing::for_good)?.into();
         let proof = check(&self.gateway, &credential).await?;
         let proof = proof.ok_or(Closing::for_good("its credential is a relay's"))?;
-        if self.streams.len() >= MAX_STREAMS {
-            return Err(Closing::for_now(format!("the relay has {MAX_STREAMS} pilots already")));
-        }
+        let crowded = |_| Closing::for_now(format!("the site has {MAX_STREAMS} pilots already"));
+        let place = STREAMS.try_acquire().map_err(crowded)?;
         let link = Arc::new(Link {
             outbox: self.outbox.clone(),
             stream: frame.stream,
@@ -263,7 +267,9 @@ impl Connection {
             number,
             uplink,
             token,
+            _place: place,
             parts: Parts::default(),
+            room_for_parts: None,
             said: Instant::now(),
             heard: Instant::now(),
             allowance: BURST,
@@ -318,7 +324,12 @@ impl Stream {
         ensure!(matches!(frame.kind, Kind::Say | Kind::More), "a frame is out of place");
         self.allowance -= (1 + frame.body.len() / USUAL_BYTES) as f64;
         ensure!(self.allowance > 0.0, "it floods the site with messages");
-        let Some(message) = self.parts.add(&frame, MAX_MESSAGE_BYTES)? else { return Ok(()) };
+        self.room_for_parts = None;
+        let Some(message) = self.parts.add(&frame, MAX_MESSAGE_BYTES)? else {
+            let room = UNFINISHED.try_acquire_many(self.parts.held() as u32);
+            self.room_for_parts = Some(room.ok().context("too many long messages are under way")?);
+            return Ok(());
+        };
         self.said = self.heard;
         match &message {
             FromPilot::Ended(crate::wire::worker::Report { attempt, .. })

@@ -6,6 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::{Engine, Live, Order};
 use crate::job::{
     Accepted, AttemptId, Cause, Change, Event, Job, JobId, Outcome, Placement, Shape, Time,
@@ -30,6 +32,19 @@ pub struct Wanted {
     pub count: u32,
 }
 
+impl Pilots {
+    pub fn node_of(&self, worker: &str) -> Option<NodeIndex> {
+        self.nodes.get(worker).copied()
+    }
+
+    /// Whether another process is known by the same credential.
+    pub fn has_twin(&self, worker: &str) -> bool {
+        let credential = worker.split_inclusive('/').next().unwrap_or(worker);
+        let alike = self.nodes.range(credential.to_owned()..).map(|it| it.0);
+        alike.take_while(|it| it.starts_with(credential)).any(|it| it != worker)
+    }
+}
+
 impl Engine {
     /// The node of an attempt that an earlier manager placed in a pilot.
     pub(super) fn await_pilot(&mut self, on: &Placement) -> Option<NodeIndex> {
@@ -44,6 +59,8 @@ impl Engine {
             PilotSpec { node, queue, user, ends: None, retires: None, has_own_host: false },
         );
         self.pilots.nodes.insert(on.worker.clone(), node);
+        let host = on.node.rsplit_once('.').map_or(&*on.node, |it| it.0);
+        self.account.hosts.insert(node, [host.to_owned()].into());
         self.pilots.awaited.push((node, on.clone()));
         Some(node)
     }
@@ -60,6 +77,7 @@ impl Engine {
     pub fn greet_pilot(
         &mut self,
         spec: PilotSpec,
+        host: String,
         mut hello: Hello,
         now: Time,
     ) -> (NodeIndex, Vec<AttemptId>) {
@@ -69,8 +87,11 @@ impl Engine {
         let booked = known.map(|it| self.scheduler.booked_on(it)).unwrap_or_default();
         let node = self.scheduler.put_pilot(known, spec);
         self.pilots.nodes.insert(hello.worker.clone(), node);
+        self.account.hosts.insert(node, [host].into());
         booked.into_iter().for_each(|attempt| self.rebook(attempt));
 
+        hello.running = hello.running.into_iter().unique_by(|it| it.attempt).collect();
+        hello.results = hello.results.into_iter().unique_by(|it| it.attempt).collect();
         let stale =
             hello.results.extract_if(.., |it| !self.is_on(node, it.attempt)).map(|it| it.attempt);
         let stale = Vec::from_iter(stale);
@@ -146,9 +167,9 @@ impl Engine {
         let mut obtainable =
             if needs_pool { self.account.obtainable(now) } else { BTreeMap::new() };
         let mut slots = self.scheduler.free_slots(queue);
-        let wanted = unplaced.into_iter().map(|Unplaced { user, shape, lot, jobs }| {
+        let wanted = unplaced.into_iter().map(|Unplaced { user, shape, lot, jobs, most }| {
             let tasks = jobs.iter().filter_map(|it| self.job(*it)).map(Job::startable_count);
-            let mut count = tasks.fold(0, u32::saturating_add).min(each).min(slots);
+            let mut count = tasks.fold(0, u32::saturating_add).min(each).min(slots).min(most);
             if let Some(left) = lot.map(|lot| obtainable.entry(lot).or_default()) {
                 count = count.min(*left);
                 *left -= count;

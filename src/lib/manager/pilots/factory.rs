@@ -47,7 +47,7 @@ struct Trouble {
     last_words: Arc<OnceLock<String>>,
 }
 
-/// One that has not called yet.
+/// One that has had no job yet.
 struct Coming {
     number: u64,
     via: Arc<str>,
@@ -74,6 +74,8 @@ pub struct Factory {
     decisions: BTreeMap<Crew, Decision>,
     /// The crews that wanted pilots or had some, at the last look.
     active: BTreeSet<Crew>,
+    /// Those of them with jobs that could start.
+    wanting: BTreeSet<Crew>,
     relays: Relays,
 }
 
@@ -116,6 +118,7 @@ impl Factory {
             spare_since,
             decisions,
             active,
+            wanting: BTreeSet::new(),
             relays: Relays::default(),
         }
     }
@@ -133,7 +136,7 @@ impl Factory {
         may_start: bool,
         now: Time,
     ) -> Result<bool> {
-        self.take_news(engine, hub);
+        self.take_news(engine, hub, now);
         let has_work = !engine.pilots.jobs.is_empty()
             || self.config.queue.values().any(|it| !it.vias().is_empty());
         if !has_work || self.next_look.is_some_and(|it| Instant::now() < it) {
@@ -165,16 +168,18 @@ impl Factory {
             let muster = musters.entry(crew).or_default();
             muster.all += 1;
             muster.vias.insert(job.class.queue.clone());
-            muster.coming.extend(
-                (!task.cancelling && !hub.callers.contains_key(&job.number)).then(|| Coming {
+            muster.coming.extend((!task.cancelling && !hub.employed.contains(&job.number)).then(
+                || Coming {
                     number: job.number,
                     via: job.class.queue.clone(),
                     shape: job.class.shape,
                     is_prompt: now.since(job.submitted) < PROMPT,
                     has_started: job.first_started.is_some(),
-                }),
-            );
+                },
+            ));
         }
+        self.wanting =
+            musters.iter().filter(|it| !it.1.wanted.is_empty()).map(|it| it.0.clone()).collect();
         let (before, mut number) = (engine.changes.len(), locked.head().next_job);
         for (crew, muster) in musters {
             if muster.all > 0 || !muster.wanted.is_empty() {
@@ -221,16 +226,26 @@ impl Factory {
         }
     }
 
-    fn take_news(&mut self, engine: &Engine, hub: &mut Hub) {
+    fn take_news(&mut self, engine: &mut Engine, hub: &mut Hub, now: Time) {
         for job in hub.arrivals.drain(..).filter_map(|it| engine.job(it)) {
             crew_of(job).map(|crew| self.troubles.remove(&(crew, job.class.queue.clone())));
         }
         let changed =
             engine.touched.intersection(&engine.pilots.jobs).filter_map(|it| engine.job(*it));
-        for job in changed.filter(|it| it.has_ended()) {
-            let has_called = hub.callers.remove(&job.number).is_some();
+        for number in changed.filter(|it| it.has_ended()).map(|it| it.number).collect_vec() {
+            let was_employed = hub.employed.contains(&number);
+            let has_called = hub.expire(number, engine, now);
+            let Some(job) = engine.job(number) else { continue };
             let Some((crew, task)) = crew_of(job).zip(job.task(None)) else { continue };
-            if task.state == State::Failed && !(has_called && task.cause == Some(Cause::Time)) {
+            let was_useless = has_called && !was_employed && self.wanting.contains(&crew);
+            if task.state == State::Finished && was_useless {
+                let why = format!(
+                    "pilot {number} left without a job, as none that waits could run in it"
+                );
+                self.fail(crew, job.class.queue.clone(), why);
+            } else if task.state == State::Failed
+                && !(has_called && task.cause == Some(Cause::Time))
+            {
                 let why =
                     format!("pilot {} failed: {}", job.number, task.failure().unwrap_or_default());
                 let last_words = self.fail(crew, job.class.queue.clone(), why);
@@ -323,7 +338,7 @@ impl Factory {
             let (trouble, here) =
                 (self.troubles.get(&(crew.clone(), via.clone())), waiting(&coming, &via));
             let outcome = match (shape, trouble) {
-                // After a failure, one at a time until one has called.
+                // After a failure, one at a time until one has had a job.
                 (_, Some(it)) if here > 0 || Instant::now() < it.until => {
                     Err(Some(it.explain(&via)))
                 }

@@ -36,6 +36,8 @@ struct Pilot {
     /// None for one that only the journal has told of.
     terms: Option<Terms>,
     link: Option<u64>,
+    /// That of its last hello.
+    call: u64,
     /// Its lease and the grace time.
     patience: Duration,
     /// When it is given up.
@@ -61,8 +63,10 @@ pub struct Hub {
     pilots: BTreeMap<NodeIndex, Pilot>,
     deadlines: BTreeSet<(Instant, NodeIndex)>,
     /// The factory's jobs whose pilots have called, with the process that has used each credential.
-    pub(super) callers: BTreeMap<u64, String>,
-    /// Those that have called since the factory last looked.
+    callers: BTreeMap<u64, String>,
+    /// Those of them that have had a job.
+    pub(super) employed: BTreeSet<u64>,
+    /// Those that have had their first since the factory last looked.
     pub(super) arrivals: Vec<u64>,
     /// To be welcomed once the turn is durable, with the attempts that they go on with.
     greeted: Vec<(NodeIndex, Vec<AttemptId>)>,
@@ -104,6 +108,7 @@ impl Hub {
             pilots,
             deadlines,
             callers,
+            employed: BTreeSet::new(),
             arrivals,
             greeted,
             drained,
@@ -144,6 +149,7 @@ impl Hub {
             Pilot {
                 terms: None,
                 link: None,
+                call: 0,
                 patience,
                 deadline,
                 skew_ms: 0,
@@ -240,7 +246,7 @@ impl Hub {
     fn review(&self, node: NodeIndex, engine: &mut Engine) {
         let Some(pilot) = self.pilots.get(&node) else { return };
         let is_barred = self.drained.contains_key(&engine.scheduler.node(node).name)
-            || pilot.terms.as_ref().is_none_or(|it| self.quarantine.reason(&it.host).is_some());
+            || pilot.terms.as_ref().is_none_or(|it| self.quarantine.reason(&it.place()).is_some());
         engine.scheduler.set_open(node, pilot.link.is_some() && !pilot.is_leaving && !is_barred);
     }
 
@@ -315,12 +321,7 @@ impl Hub {
     ) {
         let terms = self.pilots.get(&node).and_then(|it| it.terms.as_ref());
         let Some((terms, job)) = terms.zip(engine.job(attempt.id.job)) else { return };
-        let hosts = self.quarantine.note(&terms.host, job, cause);
-        if !hosts.is_empty() {
-            log::warn!(
-                "in quarantine, for failing jobs that succeed elsewhere: {}",
-                hosts.join(", ")
-            );
+        if self.quarantine.note(terms.place(), (&job.class.owner, &job.name), cause) {
             self.review_all(engine);
         }
     }
@@ -332,10 +333,15 @@ impl Hub {
         if let Some(job) = terms.job {
             let first = self.callers.entry(job).or_insert_with(|| hello.worker.clone());
             ensure!(*first == hello.worker, "its credential is another pilot's");
-            self.arrivals.push(job);
         }
+        let earlier = engine.pilots.node_of(&terms.worker).and_then(|it| self.pilots.get(&it));
+        if earlier.is_some_and(|it| hello.call < it.call) {
+            self.close(link, None);
+            return Ok(());
+        }
+        self.employ(terms.job.filter(|_| !hello.running.is_empty() || !hello.results.is_empty()));
         log::debug!("pilot {} has {} running", spec.node.name, hello.running.len());
-        let Hello { mut running, mut results, clock, ahead, is_leaving, .. } = hello;
+        let Hello { mut running, mut results, call, clock, ahead, is_leaving, .. } = hello;
         let [ours, theirs] = [now, clock].map(|it| it.timestamp().as_millisecond());
         // Within a second, the difference is more likely the way here than the clock.
         let skew_ms = Some(ours - theirs).filter(|it| !(0..1000).contains(it)).unwrap_or(0);
@@ -345,6 +351,7 @@ impl Hub {
         let pilot = Pilot {
             terms: Some(terms),
             link: Some(link),
+            call,
             patience,
             deadline,
             skew_ms,
@@ -358,6 +365,7 @@ impl Hub {
 
         let (node, running) = engine.greet_pilot(
             spec,
+            host,
             worker::Hello { worker, running, results, ..Default::default() },
             now,
         );
@@ -369,11 +377,26 @@ impl Hub {
         self.links.entry(link).and_modify(|it| it.node = Some(node));
         self.greeted.retain(|it| it.0 != node);
         self.greeted.push((node, running));
-        engine.account.hosts.insert(node, [host].into());
         engine.scheduler.set_ahead(node, ahead.min(MAX_AHEAD));
         self.renew(node);
         self.review(node, engine);
         Ok(())
+    }
+
+    fn employ(&mut self, job: Option<u64>) {
+        self.arrivals.extend(job.filter(|it| self.employed.insert(*it)));
+    }
+
+    /// For a job of the factory that has ended. Gives whether its pilot had called.
+    pub(super) fn expire(&mut self, job: u64, engine: &mut Engine, now: Time) -> bool {
+        let is_it = |it: &&Pilot| it.terms.as_ref().is_some_and(|it| it.job == Some(job));
+        if let Some(link) = self.pilots.values().find(is_it).and_then(|it| it.link) {
+            // Its attempts are left to the lease.
+            self.unlink(link, engine, now);
+            self.close(link, Some(roster::expired(job)));
+        }
+        self.employed.remove(&job);
+        self.callers.remove(&job).is_some()
     }
 
     /// Before any order of this turn.
@@ -416,6 +439,8 @@ impl Hub {
                     Ok((mut task, grant)) => {
                         task.is_ahead = follows;
                         task.start.abridge(&mut pilot.last_program);
+                        let job = pilot.terms.as_ref()?.job;
+                        self.employ(job);
                         self.post(Down::Grant(link, grant.into()));
                         ToPilot::Start(task.into())
                     }
@@ -442,7 +467,7 @@ impl Hub {
     /// Ends the quarantine of that pilot's host.
     pub fn pardon(&mut self, name: &str, engine: &mut Engine) {
         let named = self.pilots.iter().find(|it| engine.scheduler.node(*it.0).name == name);
-        if self.quarantine.lift(named.and_then(|it| Some(&*it.1.terms.as_ref()?.host))) {
+        if self.quarantine.lift(named.and_then(|it| it.1.terms.as_ref().map(Terms::place))) {
             self.review_all(engine);
         }
     }
@@ -475,7 +500,7 @@ impl Hub {
                 user: terms.map(|it| it.user.to_string()),
                 job: terms.and_then(|it| it.job),
                 ends: terms.and_then(|it| it.ends),
-                quarantine: terms.and_then(|it| self.quarantine.reason(&it.host)),
+                quarantine: terms.and_then(|it| self.quarantine.reason(&it.place())),
             })
         });
         loads.collect()

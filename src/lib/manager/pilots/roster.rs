@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
+use super::quarantine::Place;
 use crate::config::{Config, PILOT_MARGIN_S, check_name};
 use crate::job::{Digest, Time, piloted_queue, pilots_worker};
 use crate::manager::engine::Engine;
@@ -29,6 +30,16 @@ pub struct Terms {
     pub is_apart: bool,
 }
 
+impl Terms {
+    pub fn place(&self) -> Place {
+        (self.user.clone(), self.host.clone())
+    }
+}
+
+pub fn expired(job: u64) -> String {
+    format!("its credential has expired, as its job {job} has ended")
+}
+
 /// The error is a refusal for good.
 pub fn admit(
     proof: &Proof,
@@ -51,9 +62,7 @@ pub fn admit(
         Proof::Job(number) => {
             let job = engine.job(*number).filter(|it| !it.has_ended());
             let found = job.and_then(|job| Some((job, piloted_queue(&job.class.owner)?)));
-            let (job, queue) = found.with_context(|| {
-                format!("its credential has expired, as its job {number} has ended")
-            })?;
+            let (job, queue) = found.with_context(|| expired(*number))?;
             // The batch system counts from before the worker began.
             life_s = job.class.shape.wall_time_s;
             let limit = job.last_started.zip(life_s).map(|(started, it)| started.plus_seconds(it));
@@ -105,6 +114,11 @@ pub fn admit(
         has_own_host,
     };
     let worker = pilots_worker(&credential, &hello.worker, lease_s);
+    ensure!(
+        lease_s <= settings.lease_s() || engine.pilots.node_of(&worker).is_some(),
+        "its lease is longer than the queue's is now; start it anew"
+    );
+    ensure!(job.is_none() || !engine.pilots.has_twin(&worker), "its credential is another pilot's");
     let (host, is_apart) = (hello.host.clone(), hello.is_apart);
     Ok((Terms { worker, host, queue: queue.into(), user, job, lease_s, ends, is_apart }, spec))
 }
