@@ -145,7 +145,7 @@ operations! {
     RemoveFile remove_file(id: JobId, name: Bytes) -> ();
     Describe describe(job: u64) -> Box<Described>;
     /// The first step in delegating a proxy, or with an id in renewing one.
-    RequestProxy request_proxy(id: Option<String>) -> ProxyRequest;
+    BeginProxy request_proxy(id: Option<String>) -> ProxyRequest;
     /// With no id, a token becomes a new delegation. Jobs that use one that is renewed get the new.
     Delegate delegate(id: Option<String>, credential: Credential) -> Delegation;
     /// The caller's own, or the one with that id.

@@ -128,7 +128,7 @@ mod tests {
         assert!(barred(|_, _| true).is_empty());
         assert!(barred(|_, task| (1000..1200).contains(&task)).is_empty());
         let half = |_, task: u32| {
-            crate::job::Digest::of(&task.to_le_bytes()).letters(1).as_bytes()[0] % 2 == 0
+            crate::job::Digest::of(&task.to_le_bytes()).letters(1).as_bytes()[0].is_multiple_of(2)
         };
         assert!(barred(half).is_empty());
     }

@@ -79,7 +79,7 @@ impl Welcome {
                     "the pool takes {MAX_MEMBERS} members of one cluster; submit jobs instead of `gres run`"
                 );
                 let is_large = |it: &Identity| it.role == Role::Manager;
-                let others = members.iter().filter(|it| is_large(&it.0) && it.0.id != who.id);
+                let others = members.iter().filter(|it| is_large(it.0) && it.0.id != who.id);
                 match is_large(who) {
                     true => ensure!(
                         others.count() < MAX_MANAGERS,

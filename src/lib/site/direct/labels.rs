@@ -106,7 +106,7 @@ pub(super) fn fit(
 ) -> Result<Tenancy> {
     let asked = job.exclusive;
     let tenancy = labels::decide(job, person, config, queues)?;
-    if queues.iter().any(|queue| queue.is_batch()) {
+    if queues.iter().any(|queue| queue.is_batch() || queue.is_pilot()) {
         let (names, mut refusals) = (job.queue.clone().unwrap_or_default(), Vec::new());
         let (mut names, mut taken) = (names.split(','), Vec::new());
         queues.retain(|queue| {
@@ -138,20 +138,22 @@ fn admit(
     config: &Config,
     queue: &Queue,
 ) -> Result<()> {
+    let is_kept_apart = tenancy.filters || tenancy.bars_others;
+    let takes_node = job.exclusive == Exclusive::Node;
+    let vias = queue.vias().iter().map(|it| config.queue.get(it).is_some_and(Queue::is_arc));
+    let is_at_arc = vias.reduce(|all, it| all && it).unwrap_or(queue.is_arc());
+    // Whether a CE heeds a request for whole nodes is not known here.
+    ensure!(
+        !is_at_arc || !is_kept_apart,
+        "ARC cannot be relied on to keep a node to one {}; use another queue",
+        if tenancy.filters { "label" } else { "user" }
+    );
     if !queue.is_batch() {
         return Ok(());
     }
     if job.exclusive != asked {
         backend::check(job, queue)?;
     }
-    let is_kept_apart = tenancy.filters || tenancy.bars_others;
-    let takes_node = job.exclusive == Exclusive::Node;
-    // Whether a CE heeds a request for whole nodes is not known here.
-    ensure!(
-        !queue.is_arc() || !is_kept_apart,
-        "ARC cannot be relied on to keep a node to one {}; use another queue",
-        if tenancy.filters { "label" } else { "user" }
-    );
     if queue.backend != Backend::Slurm {
         ensure!(
             takes_node || !is_kept_apart,

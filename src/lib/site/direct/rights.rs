@@ -132,7 +132,7 @@ impl Direct {
             | Configuration { .. }
             | ListPool { .. } => Ok(()),
             // These act for the caller alone, unless that is an operator.
-            RequestProxy { .. }
+            BeginProxy { .. }
             | Delegate { .. }
             | Delegations { .. }
             | Undelegate { .. }

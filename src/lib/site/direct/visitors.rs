@@ -23,7 +23,7 @@ pub fn admit(visit: &Visit, request: &Request) -> Result<()> {
             bail!(Denied("that can be done only on the site's own host".into()))
         }
         Reach { .. } | Rtes { .. } | Publish { .. } | Condition {} | Queues {} => Ok(()),
-        Submit { .. } | RequestProxy { .. } | Delegate { .. } | Undelegate { .. } => {
+        Submit { .. } | BeginProxy { .. } | Delegate { .. } | Undelegate { .. } => {
             visit.must_have(Scope::Create)
         }
         Upload { .. } => visit.must_have(Scope::Create).or_else(|_| visit.must_have(Scope::Modify)),
