@@ -125,6 +125,18 @@ fn a_pilots_credential_serves_no_other_and_ends_with_it() {
 }
 
 #[test]
+fn pilots_work_side_by_side_and_are_not_published_as_jobs() {
+    let site = site_with("\"local\"");
+    site.fails("submit -c 3 true", 1, "a pilot that needs 3 cores");
+    for name in ["first", "second"] {
+        site.submit_gated(name, "");
+        site.pid_of(name);
+    }
+    let record = site.json("infoprovider -f json | tr -d '\\n'").remove(0);
+    assert_eq!([&record["jobs"]["running"], &record["hardware"]["cores"]], [2, 2]);
+}
+
+#[test]
 fn a_pilot_that_no_job_fits_counts_as_a_failure() {
     let site = site_with("\"local\"\npilot_time = '1h'");
     let slow = format!(
@@ -134,6 +146,7 @@ fn a_pilot_that_no_job_fits_counts_as_a_failure() {
     site.write_program("slow", slow);
     site.ok(r#"sed -i "s|^worker = .*|worker = '$PWD/slow'|" control/gridmill.toml && submit -t 30m true"#);
     await_decision(&site, "pilot 2 left without a job");
+    assert!(site.ok("infoprovider -f json").contains("its pilots fail in local"));
 }
 
 #[test]
@@ -150,6 +163,7 @@ fn keys_that_would_have_no_effect_are_refused() {
         ("backend = 'pilot'\nvia = 'q'", "in pilots"),
         ("backend = 'pilot'\npilot_cores = 2", "needs via"),
         ("backend = 'pilot'\npartition = 'a'", "no meaning"),
+        ("backend = 'pilot'\nvia = []", "must name a queue"),
         ("lease = '1m'", "no meaning"),
         ("backend = 'pilot'\nvia = 'b'\npilot_cores = 9\n[queue.b]\nmax_cores = 8", "max_cores"),
     ] {

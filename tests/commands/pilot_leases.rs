@@ -142,7 +142,7 @@ fn a_pilot_takes_only_what_fits_its_size_and_its_time() {
     let waiting =
         ["-c 3", "--mem 2G", "-t 10m"].map(|flags| site.ok(&format!("submit {flags} true")));
     site.ok("submit --wait -c 2 --mem 1G -t 5m true");
-    waiting.iter().for_each(|id| _ = site.await_reason(id, "no room for it"));
+    waiting.iter().for_each(|id| _ = site.await_reason(id, "too small"));
     let _large = fleet.worker("b", "--cores 3 --memory 2G");
     for id in &waiting {
         assert!(site.await_state(id, "finished")["node"].as_str().unwrap().starts_with("b."));

@@ -125,6 +125,7 @@ impl Queue {
         {
             bail!("{key} has no meaning for backend \"{}\"", self.backend);
         }
+        ensure!(self.via.is_none() || !self.vias().is_empty(), "via must name a queue");
         if let Some((key, _)) = of_factory.iter().find(|it| it.1 && self.vias().is_empty()) {
             bail!("{key} needs via, the queue that pilots are submitted to");
         }

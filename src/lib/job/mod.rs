@@ -43,7 +43,7 @@ pub use id::{AttemptId, JobId, Selector, Span};
 pub use indexes::{ArraySpec, MAX_TASKS};
 pub use lifecycle::{Class, Job};
 pub use needs::{Denial, GRANT_VARIABLES, Name, Need, Needs, Per, Terms, check_resource_name};
-pub use pilots::{piloted_queue, pilots_owner, pilots_worker};
+pub use pilots::{piloted_queue, pilots_owner, pilots_worker, pilots_workers};
 pub use shape::{Gpus, Shape};
 pub use task::{Files, State, Task};
 pub use tenancy::{Clash, Exclusive, Tenancy, Tenant};

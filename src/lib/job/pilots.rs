@@ -18,7 +18,12 @@ pub fn piloted_queue(owner: &str) -> Option<&str> {
 
 /// With its lease, which a later manager must wait out whatever the configuration says by then.
 pub fn pilots_worker(credential: &str, process: &str, lease_s: u64) -> String {
-    format!("{WORKER_PREFIX}{credential}/{process}/{lease_s}")
+    format!("{}{process}/{lease_s}", pilots_workers(credential))
+}
+
+/// How the ids of all that have one credential begin.
+pub fn pilots_workers(credential: &str) -> String {
+    format!("{WORKER_PREFIX}{credential}/")
 }
 
 impl Class {

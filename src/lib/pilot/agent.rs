@@ -117,7 +117,7 @@ pub fn run(options: Options) -> Result<()> {
     let born = since_boot();
     process::shed_inheritance()?;
     options.address.token.as_ref().context(
-        "the address has no token; `gm-gateway token NAME --pilot` at the site makes one",
+        "the address has no token; `gm-gateway token NAME --pilot` at the site makes one, and a relay's address goes in --relay",
     )?;
     let dialer = Dialer::new(&options.address)?;
     let (node, _scratch) = Node::take(&options)?;

@@ -89,6 +89,9 @@ pub struct QueueLoad {
     /// Of a pilot queue: by user, what its jobs wait for. That for anyone else is under "".
     #[serde(default)]
     pub pilots: Option<BTreeMap<String, String>>,
+    /// The queues in which its pilots fail while jobs wait for them.
+    #[serde(default)]
+    pub failing_vias: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

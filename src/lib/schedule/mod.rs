@@ -412,7 +412,13 @@ impl Scheduler {
             let batch = settings.is_batch().then(|| BatchLoad::idle(settings));
             Some((
                 name.to_string(),
-                QueueLoad { running, max_running: settings.max_running, batch, pilots: None },
+                QueueLoad {
+                    running,
+                    max_running: settings.max_running,
+                    batch,
+                    pilots: None,
+                    failing_vias: Vec::new(),
+                },
             ))
         });
         Situation {

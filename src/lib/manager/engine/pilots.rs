@@ -11,6 +11,7 @@ use itertools::Itertools;
 use super::{Engine, Live, Order};
 use crate::job::{
     Accepted, AttemptId, Cause, Change, Event, Job, JobId, Outcome, Placement, Shape, Time,
+    pilots_workers,
 };
 use crate::schedule::{NodeIndex, NodeSpec, PilotSpec, Spot, Unplaced};
 use crate::wire::worker::{Begun, Control, FromWorker, Hello, Report};
@@ -38,10 +39,10 @@ impl Pilots {
     }
 
     /// Whether another process is known by the same credential.
-    pub fn has_twin(&self, worker: &str) -> bool {
-        let credential = worker.split_inclusive('/').next().unwrap_or(worker);
-        let alike = self.nodes.range(credential.to_owned()..).map(|it| it.0);
-        alike.take_while(|it| it.starts_with(credential)).any(|it| it != worker)
+    pub fn has_twin(&self, credential: &str, worker: &str) -> bool {
+        let credential = pilots_workers(credential);
+        let alike = self.nodes.range(credential.clone()..).map(|it| it.0);
+        alike.take_while(|it| it.starts_with(&credential)).any(|it| it != worker)
     }
 }
 

@@ -30,6 +30,8 @@ const FIRST_BACKOFF: Duration = Duration::from_secs(2);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(1800);
 /// A pilot that has waited this long no longer keeps the factory from trying other clusters.
 const PROMPT: Duration = Duration::from_secs(60);
+/// From then on the reason names it.
+const TARDY: Duration = Duration::from_secs(10);
 /// How long pilots must have been spare before they are withdrawn, unless `pilot_idle` is less.
 const SPARE_S: u64 = 10;
 /// The most jobs of a kind that are counted.
@@ -53,6 +55,7 @@ struct Coming {
     via: Arc<str>,
     shape: Shape,
     is_prompt: bool,
+    is_tardy: bool,
     has_started: bool,
 }
 
@@ -174,6 +177,7 @@ impl Factory {
                     via: job.class.queue.clone(),
                     shape: job.class.shape,
                     is_prompt: now.since(job.submitted) < PROMPT,
+                    is_tardy: now.since(job.submitted) > TARDY,
                     has_started: job.first_started.is_some(),
                 },
             ));
@@ -374,6 +378,7 @@ impl Factory {
                         via: via.clone(),
                         shape,
                         is_prompt: true,
+                        is_tardy: false,
                         has_started: false,
                     });
                     *sent.entry(via).or_default() += 1;
@@ -391,7 +396,12 @@ impl Factory {
             .join(" and ");
         let awaited =
             (!coming.is_empty()).then(|| format!("{} to come", counted(coming.len(), "pilot")));
-        let reason = [demand].into_iter().chain(awaited).chain(obstacles).unique().join("; ");
+        let tardy = coming.iter().find(|it| it.is_tardy).map(|it| match it.has_started {
+            true => format!("pilot {0} runs but has had no job (`show --follow {0}`)", it.number),
+            false => format!("pilot {0} still waits in {1} (`show {0}`)", it.number, it.via),
+        });
+        let reason =
+            [demand].into_iter().chain(awaited).chain(tardy).chain(obstacles).unique().join("; ");
         ((!deed.is_empty()).then(|| format!("submitted {deed}")), reason)
     }
 
@@ -406,10 +416,10 @@ impl Factory {
             let reasons = own.map(|crew| {
                 let room = census.get(crew).map(|count| {
                     format!(
-                        "; {} no room for it",
+                        "; {} busy, too small or too near the end",
                         match count {
-                            1 => "the one that is here has".into(),
-                            _ => format!("the {count} that are here have"),
+                            1 => "the one that is here is".into(),
+                            _ => format!("the {count} that are here are"),
                         }
                     )
                 });
@@ -427,7 +437,15 @@ impl Factory {
                 if queue.vias().is_empty() { "; start one with `gm-worker --connect`" } else { "" };
             let reasons =
                 reasons.chain([(String::new(), format!("waits for a pilot{hint}"))]).collect();
-            situation.queues.entry(name.clone()).and_modify(|it| it.pilots = Some(reasons));
+            let failing = self
+                .troubles
+                .keys()
+                .filter(|(crew, _)| *crew.0 == **name && self.wanting.contains(crew));
+            let failing = failing.map(|it| it.1.to_string()).unique().collect();
+            situation
+                .queues
+                .entry(name.clone())
+                .and_modify(|it| (it.pilots, it.failing_vias) = (Some(reasons), failing));
         }
     }
 }

@@ -118,7 +118,10 @@ pub fn admit(
         lease_s <= settings.lease_s() || engine.pilots.node_of(&worker).is_some(),
         "its lease is longer than the queue's is now; start it anew"
     );
-    ensure!(job.is_none() || !engine.pilots.has_twin(&worker), "its credential is another pilot's");
+    ensure!(
+        job.is_none() || !engine.pilots.has_twin(&credential, &worker),
+        "its credential is another pilot's"
+    );
     let (host, is_apart) = (hello.host.clone(), hello.is_apart);
     Ok((Terms { worker, host, queue: queue.into(), user, job, lease_s, ends, is_apart }, spec))
 }

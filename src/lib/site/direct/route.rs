@@ -165,7 +165,15 @@ fn admit(
         );
         if queue.is_pilot() {
             let vias = queue.vias().iter().filter_map(|it| config.queue.get(it));
-            let verdicts = vias.map(|via| queue.pilot_for(&shape, via).map(drop));
+            let verdicts = vias.map(|via| {
+                let pilot = queue.pilot_for(&shape, via)?;
+                let lacks =
+                    nodes.iter().filter(|_| via.is_local()).map(|it| it.too_small_for(&pilot));
+                lacks
+                    .reduce(Option::and)
+                    .flatten()
+                    .map_or(Ok(()), |why| bail!("would get a pilot that {why}"))
+            });
             let verdict =
                 verdicts.reduce(Result::or).unwrap_or(Ok(())).and_then(|()| queue.admit(&shape));
             return verdict.or_else(|why| bail!("queue {name} refuses the job: it {why}"));

@@ -77,7 +77,8 @@ impl Sizes<'_> {
     pub fn in_all(&self) -> (u64, u64) {
         let known =
             self.config.queue.iter().filter_map(|(name, it)| Some((it, self.of(name).ok()??)));
-        let distinct = known.unique_by(|(it, _)| {
+        // The factory's pilots have the cores of other queues.
+        let distinct = known.filter(|it| it.0.vias().is_empty()).unique_by(|(it, _)| {
             (it.backend.to_string(), &it.ssh, &it.url, &it.setup, &it.scripts, &it.partition)
         });
         distinct.fold((0, 0), |sum, (_, it)| (sum.0 + it.cores, sum.1 + it.free_cores))

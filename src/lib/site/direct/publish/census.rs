@@ -64,7 +64,7 @@ impl Census {
         control.sound_view(ALL_JOBS)?.for_each(true, |job| {
             let needs_manager = |state: State| !state.has_ended() && state != State::Held;
             census.has_work |= job.runs(None).any(|(_, _, task)| needs_manager(task.state));
-            if !rights.sees(&job.class) {
+            if !rights.sees(&job.class) || job.class.is_pilot() {
                 return;
             }
             if job.class.terms.is_some() && job.live_count() > 0 {
