@@ -17,7 +17,7 @@ def values(results: list[Any]) -> list[Any]:
     return [result.value for result in results]
 
 
-def await_state(client: Any, job: str, state: str) -> None:
+def await_state(client: ARCRest, job: str, state: str) -> None:
     give_up = time.monotonic() + DEADLINE_S
     while (now := values(client.getJobsStatus([job]))[0]) != state:
         assert now != "FAILED" and time.monotonic() < give_up, values(client.getJobsInfo([job]))
