@@ -303,7 +303,7 @@ fn requests_written_by_hand_gain_nothing() {
     let ranges = selection(json!({"ids": vec!["1-2"; 1001]}));
     for (request, why) in [
         (submission(json!([]), json!([])), "no job"),
-        (one(json!({"executable": "true", "owner": other.name})), "unknown field"),
+        (one(json!({"executable": "true", "owner": other.name})), "unknown key"),
         (one(json!({"executable": "true", "directory": "jobs"})), "absolute"),
         (one(json!({"executable": "true", "array": "1-6000000:2,1-6000000:3"})), "max_request"),
         (one(json!({"executable": "true", "dependency": "afterok:@0"})), "no earlier job"),
