@@ -277,7 +277,7 @@ fn warn<'a>(warnings: impl IntoIterator<Item = &'a String>, console: &mut Consol
 }
 
 fn attach(
-    Venue { site, tag, link }: &mut Venue,
+    Venue { site, tag, .. }: &mut Venue,
     ids: &[JobId],
     signals: &Signals,
     console: &mut Console,
