@@ -112,5 +112,5 @@ export PATH=$venv/bin:$tools/bin:$PATH:/usr/sbin
 cargo test --locked --test system -- --ignored "$@"
 # The simulations that are too long to run unoptimised.
 if (($# == 0)); then
-    cargo test --locked --lib --config profile.dev.package.gridmill.opt-level=2 -- --ignored
+    cargo test --locked --lib --config profile.dev.package.gridmill.opt-level=1 -- --ignored
 fi
