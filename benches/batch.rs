@@ -2,7 +2,7 @@
 //!
 //! `cargo bench --bench batch [ROUNDS]`
 
-#[allow(dead_code)]
+#[allow(dead_code, reason = "each benchmark uses its own part")]
 mod common;
 #[path = "../tests/support/slurm.rs"]
 mod slurm;

@@ -3,7 +3,7 @@
 //!
 //! `cargo bench --bench gateway [arc] [gridmill]`
 
-#[allow(dead_code)]
+#[allow(dead_code, reason = "each benchmark uses its own part")]
 mod common;
 #[path = "../tests/support/mod.rs"]
 mod support;

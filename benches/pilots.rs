@@ -2,7 +2,7 @@
 //!
 //! `cargo bench --bench pilots [slurm] [busy] [array] [separate]`
 
-#[allow(dead_code)]
+#[allow(dead_code, reason = "each benchmark uses its own part")]
 mod common;
 #[path = "../tests/support/mod.rs"]
 mod support;

@@ -5,9 +5,9 @@
 
 #[path = "../tests/system/account.rs"]
 mod account;
-#[allow(dead_code)]
+#[allow(dead_code, reason = "each benchmark uses its own part")]
 mod common;
-#[allow(dead_code)]
+#[allow(dead_code, reason = "each benchmark uses its own part")]
 #[path = "../tests/system/estate.rs"]
 mod estate;
 #[path = "../tests/support/mod.rs"]

@@ -2,9 +2,9 @@
 //!
 //! `cargo bench --bench staging [ROUNDS]`
 
-#[allow(dead_code)]
+#[allow(dead_code, reason = "each benchmark uses its own part")]
 mod common;
-#[allow(dead_code)]
+#[allow(dead_code, reason = "each benchmark uses its own part")]
 #[path = "../tests/support/nginx.rs"]
 mod nginx;
 #[path = "../tests/support/slurm.rs"]
